@@ -9,7 +9,7 @@ import pytest
 from regression.core.entry import CaseEntry
 from regression.plugin.execution import ENTRY, NEW_GOLDEN
 from regression.plugin.options import JUNIT_PROPERTIES
-from regression.report import junit_properties
+from regression.report.junit import junit_properties
 from regression.verdict import driver
 from regression.verdict.model_case import ModelCase
 

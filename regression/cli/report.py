@@ -5,10 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from regression import report
 from regression.core.entry import Results
 from regression.core.errors import SettingsError
-from regression.report import matrix, merge, store
+from regression.report import matrix, merge, store, terminal
 from regression.report.history import History
 from regression.report.past import Past
 
@@ -36,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SettingsError(f"--templates {arguments.templates} is not a folder.")
     folder, results = arguments.action(arguments)
     tone, headline = matrix.headline(results)
-    lines = [*report.terminal.table(results["cases"]), *report.terminal.about_run(results)]
+    lines = [*terminal.table(results["cases"]), *terminal.about_run(results)]
     print(*lines, f"{headline}. Report: {folder / 'index.html'}", sep="\n")
     return int(arguments.check and tone != "passed")
 
@@ -45,7 +44,7 @@ def _merge(arguments: argparse.Namespace) -> tuple[Path, Results]:
     folder, sources = arguments.out, arguments.sources
     if folder.resolve() not in {_folder_of(source).resolve() for source in sources}:
         store.withdraw(folder)
-    parts = [(source, store.identified(report.read(source))) for source in sources]
+    parts = [(source, store.identified(store.read(source))) for source in sources]
     history = History(arguments.history) if arguments.history else None
     given = arguments.baseline and store.read_baseline(arguments.baseline)
     results = merge.merged(parts, folder, keep_last=arguments.keep_last)
@@ -66,7 +65,7 @@ def _folder_of(source: Path) -> Path:
 
 def _render(arguments: argparse.Namespace) -> tuple[Path, Results]:
     source = arguments.source
-    results = report.read(source)
+    results = store.read(source)
     if arguments.baseline:
         Past(store.read_baseline(arguments.baseline)).annotate(results)
     if arguments.out:

@@ -8,17 +8,19 @@ import json
 import zipfile
 from collections import defaultdict
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
 from regression.core.entry import CaseEntry, combined
 from regression.plugin import workers
 from regression.plugin.options import JUNIT_PROPERTIES, PluginOptions
-from regression.report import growth
-from regression.report.history import INTERRUPTED
-from regression.report.past import Past
+from regression.report.store import INTERRUPTED
 from regression.verdict import outcome
 from regression.verdict.entries import outcome_entry
+
+if TYPE_CHECKING:
+    from regression.report.past import Past
 
 
 class Gatherer:
@@ -77,8 +79,11 @@ class Gatherer:
             entry = combined([entry, entry | {"outcome": "failed", "failures": unmet}])
             failures += unmet
         limit = self._options.max_growth
-        if self.past and limit is not None and (grown := growth.enforce(entry, self.past, limit)):
-            failures.append(grown)
+        if self.past and limit is not None:
+            from regression.report import growth
+
+            if grown := growth.enforce(entry, self.past, limit):
+                failures.append(grown)
         if failures:
             earlier = [report.longreprtext] if report.failed else []
             report.outcome, report.longrepr = "failed", "\n".join([*earlier, *failures])

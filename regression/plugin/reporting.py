@@ -6,6 +6,7 @@ import contextlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -15,11 +16,12 @@ from regression.core.errors import RegressionError
 from regression.core.masking import masked
 from regression.plugin.gathering import Gatherer
 from regression.plugin.options import DEALT, PROBLEMS, PluginOptions
-from regression.report import checkout, growth, store, terminal, units
-from regression.report.history import History
-from regression.report.past import Past
+from regression.report import checkout, store, terminal, units
 from regression.verdict.cases.reading import project_above
 from regression.verdict.goldens import review
+
+if TYPE_CHECKING:
+    from regression.report.history import History
 
 _RUNS_NO_TEST = (
     "collectonly",
@@ -60,6 +62,14 @@ class Reporter:
                 junit.unlink()
             if options.run.update:
                 (options.report / "goldens.md").unlink(missing_ok=True)
+        if options.baseline or options.history:
+            self._read_the_past()
+
+    def _read_the_past(self) -> None:
+        from regression.report.history import History
+        from regression.report.past import Past
+
+        options = self._options
         try:
             given = store.read_baseline(options.baseline) if options.baseline else None
         except RegressionError as error:
@@ -68,8 +78,7 @@ class Reporter:
             self._history = History(options.history) if options.history else None
         except (RegressionError, OSError) as error:
             raise pytest.UsageError(f"--regression-history: {error}") from None
-        if given or self._history:
-            self._gatherer.past = Past(given, self._history.runs if self._history else None)
+        self._gatherer.past = Past(given, self._history.runs if self._history else None)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -105,6 +114,8 @@ class Reporter:
     def _assemble(self, session: pytest.Session, entries: list[CaseEntry]) -> Results:
         options = self._options
         if options.max_growth is not None:
+            from regression.report import growth
+
             for entry in entries:
                 growth.warn_if_unmeasured(entry)
         results = store.assemble(entries)

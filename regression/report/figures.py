@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from regression.core.entry import CaseEntry, ComparisonEntry
+from regression.core.entry import CaseEntry
 from regression.report import units
+from regression.report.matrix import is_exact
 
 Unit = Literal[
     "dB", "accuracy", "metric", "share", "samples", "nodes", "instructions", "cycles", "bytes", "stored bytes"
@@ -43,18 +42,6 @@ class Figure(NamedTuple):
         if self.unit == "metric":
             return f"{self.value:.4g}"
         return f"{self.value:.1f} dB" if self.unit == "dB" else f"{self.value:,.0f}"
-
-
-def is_exact(comparison: ComparisonEntry) -> bool:
-    equal = comparison["passed"] and not comparison["mismatches"] and comparison["snr_db"] is None
-    return comparison.get("exact", equal)
-
-
-def lowest_snr(comparisons: Iterable[ComparisonEntry]) -> float | None:
-    """None where every output is exact, or one has no finite SNR."""
-    inexact = (each["snr_db"] for each in comparisons if not is_exact(each))
-    lowest = min((-math.inf if snr is None else snr for snr in inexact), default=math.inf)
-    return lowest if math.isfinite(lowest) else None
 
 
 def unit_of(counter: str) -> Unit | None:

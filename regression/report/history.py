@@ -18,7 +18,6 @@ from regression.report.past import Past
 
 RUNS_PER_CASE = 100
 MAX_BYTES = 64 * 2**20
-INTERRUPTED = "was interrupted."
 _ABANDONED_SECONDS = 3600
 _OURS = re.compile(r"run-[\w.-]+-[0-9a-f]{8}\.json")
 _LEFT_OUT = {
@@ -85,7 +84,7 @@ def _age(run: Results) -> tuple[str, str]:
 
 
 def _was_interrupted(entry: CaseEntry) -> bool:
-    return any(text.endswith(INTERRUPTED) for text in entry.get("failures", []))
+    return any(text.endswith(store.INTERRUPTED) for text in entry.get("failures", []))
 
 
 def _without_bulk(values: Any) -> Any:

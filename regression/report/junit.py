@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from regression.core.entry import CaseEntry
-from regression.report.figures import is_exact, lowest_snr
+from regression.report.matrix import is_exact, lowest_snr
 
 
 def junit_properties(entry: CaseEntry) -> list[tuple[str, object]]:

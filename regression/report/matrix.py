@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -9,7 +10,6 @@ from typing import Literal, NamedTuple
 from regression.core.entry import FAILING, CaseEntry, ComparisonEntry, Results, StageEntry, identity
 from regression.core.result import STAGES
 from regression.report import measures, units
-from regression.report.figures import is_exact, lowest_snr
 
 OUTCOMES = (*FAILING, "xfailed", "passed", "skipped")
 _MEASURED_CYCLES = ("cycles_per_sample", "cycles")
@@ -206,6 +206,18 @@ def _labels(name: str, stage: StageEntry) -> tuple[str, ...]:
     elif (compared := stage.get("layers_compared", 0)) < total:
         labels.append(f"{compared} of {total} layers")
     return tuple(labels)
+
+
+def is_exact(comparison: ComparisonEntry) -> bool:
+    equal = comparison["passed"] and not comparison["mismatches"] and comparison["snr_db"] is None
+    return comparison.get("exact", equal)
+
+
+def lowest_snr(comparisons: Iterable[ComparisonEntry]) -> float | None:
+    """None where every output is exact, or one has no finite SNR."""
+    inexact = (each["snr_db"] for each in comparisons if not is_exact(each))
+    lowest = min((-math.inf if snr is None else snr for snr in inexact), default=math.inf)
+    return lowest if math.isfinite(lowest) else None
 
 
 def _agreement(comparisons: Sequence[ComparisonEntry]) -> str:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from regression import __version__
 from regression.core import templating
 from regression.core.entry import CaseEntry, ChangeEntry, Results, identity
-from regression.report import matrix, measures, releases, remarks, units
+from regression.report import matrix, measures, remarks, units
 from regression.report.baseline import listed, news
-from regression.report.figures import lowest_snr
 from regression.report.remarks import Remark
 from regression.report.units import printable, shortened
 
@@ -78,42 +77,12 @@ def _remarks(entry: CaseEntry, changes: list[ChangeEntry], results: Results) -> 
     yield from (Remark("warning", text, "warned") for text in matrix.warnings_of(entry))
 
 
-def _chips(rows: Iterable[matrix.MatrixRow]) -> dict[str, list[tuple[matrix.MatrixRow, dict[str, str]]]]:
-    """The rows of each model that ran on several platforms or devices, with the figures to compare."""
-    models: dict[str, list[matrix.MatrixRow]] = {}
-    for row in sorted(rows, key=lambda row: identity(row.entry)):
-        models.setdefault(row.entry["case"], []).append(row)
-    return {
-        model: [
-            (row, _chip_figures(row) | releases.figures(row.entry, [other.entry for other in own]))
-            for row in own
-        ]
-        for model, own in models.items()
-        if len(own) > 1 and not all(row.idle for row in own)
-    }
+def _chips(rows: list[matrix.MatrixRow]) -> dict[str, Any]:
+    if len({row.entry["case"] for row in rows}) == len(rows):
+        return {}
+    from regression.report.side_by_side import side_by_side
 
-
-def _chip_figures(row: matrix.MatrixRow) -> dict[str, str]:
-    entry = row.entry
-    against_float = [each for each in entry["comparisons"] if each["reference"] == "float"]
-    snr = lowest_snr(against_float)
-    # Of the last stage that ran every sample: a board often runs too few to measure accuracy.
-    labelled = [stage for name, stage in entry["stages"].items() if name != "float" and "accuracy" in stage]
-    fullest = max(reversed(labelled), key=lambda stage: stage["samples"], default=None)
-    label = entry["stages"]["float"].get("label", "float") if "float" in entry["stages"] else "float"
-    sizes = {name: units.size(size) for name, size in matrix.counters_of(entry).items()}
-    return {
-        f"SNR against {label}": "-" if snr is None else f"{snr:.1f} dB",
-        "accuracy": units.share(fullest["accuracy"]) if fullest else "-",
-        "fixed": str(row.cells[1]),
-        "csim": str(row.cells[2]),
-        "hardware": str(row.cells[3]),
-        "per sample": matrix.work(entry),
-        "RAM": row.ram,
-        "flash": sizes.get("flash_bytes", "-"),
-        "compiled file": sizes.get("compiled_bytes", "-"),
-        "on device": str(row.on_device),
-    }
+    return side_by_side(rows)
 
 
 def _markdown(text: str) -> str:

@@ -21,26 +21,13 @@ from regression.core.errors import DataError
 from regression.core.files import write_atomically
 from regression.core.masking import masked
 from regression.report import pages
-from regression.report.past import Past
 
 # While this folder exists, it holds the last report that had cases, and the report above it has none.
 _SET_ASIDE = ".previous"
 _FILES = ("results.json", "index.html", "summary.md")
 UNFINISHED = "The run has not finished: it is under way, it crashed or was killed, or it was refused."
+INTERRUPTED = "was interrupted."
 NO_PAGE = f"<!DOCTYPE html><title>No report</title><h1>No report</h1><p>{UNFINISHED}</p>"
-
-
-def write(
-    folder: Path, entries: Iterable[CaseEntry], *, baseline: Path | None = None, templates: Path | None = None
-) -> Results:
-    """Write `results.json`, `index.html` and `summary.md`, compared with the results at `baseline`."""
-    results = assemble(entries)
-    try:
-        if baseline is not None:
-            Past(read_baseline(baseline)).annotate(results)
-    finally:  # a bad baseline must not cost the run its results
-        save(folder, results, templates)
-    return results
 
 
 def assemble(entries: Iterable[CaseEntry]) -> Results:

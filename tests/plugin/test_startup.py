@@ -11,6 +11,7 @@ HEAVY = [
     *("regression.toolchains.builtin.codegen", "regression.toolchains.builtin.calibration"),
     *("regression.toolchains.adapter", "regression.toolchains.vendors", "regression.toolchains.command"),
     *("regression.verdict.refresh", "regression.verdict.advice", "regression.report.fingerprint"),
+    *(f"regression.report.{name}" for name in ("history", "past", "figures", "side_by_side", "merge")),
 ]
 
 

@@ -1,8 +1,7 @@
 import pytest
 
-from regression import report
-from regression.core.errors import DataError
-from tests.support.entries import comparison, failing, passing
+from regression.report import terminal
+from tests.support.entries import comparison, failing, passing, write_report
 
 
 @pytest.fixture
@@ -10,8 +9,8 @@ def compared(tmp_path):
     """The second run overwrites its own baseline, as a developer's does."""
 
     def compare(before, after):
-        report.write(tmp_path, before)
-        return report.write(tmp_path, after, baseline=tmp_path)
+        write_report(tmp_path, before)
+        return write_report(tmp_path, after, baseline=tmp_path)
 
     return compare
 
@@ -57,7 +56,7 @@ def test_noise_between_machines_is_not_drift(compared):
     after = passing(snr_db=31.51)
     after["comparisons"][0] = comparison("golden", "float")
     after["stages"]["csim"]["seconds"] = 9.0
-    assert report.terminal.changes(compared([passing()], [after])) == ["Nothing changed since the baseline."]
+    assert terminal.changes(compared([passing()], [after])) == ["Nothing changed since the baseline."]
 
 
 def test_a_stage_that_stopped_running_is_shown(compared):
@@ -68,13 +67,7 @@ def test_a_stage_that_stopped_running_is_shown(compared):
 
 def test_the_cases_of_other_shards_are_counted_not_listed(compared):
     results = compared([passing(f"case{index}") for index in range(50)], [failing("case0")])
-    assert [line.split() for line in report.terminal.changes(results)[1:]] == [
+    assert [line.split() for line in terminal.changes(results)[1:]] == [
         ["new", "failure", "case0-int8", "passed", "->", "failed"],
         ["absent", "49", "cases", "listed", "in", "results.json"],
     ]
-
-
-def test_a_bad_baseline_does_not_lose_the_results(tmp_path):
-    with pytest.raises(DataError, match="cannot be read"):
-        report.write(tmp_path, [passing()], baseline=tmp_path / "absent.json")
-    assert report.read(tmp_path)["cases"] == [passing()]

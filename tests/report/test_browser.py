@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from regression import report
 from regression.cli import main
 from regression.report import store, sweep
 from regression.report.history import History
-from tests.support.entries import comparison, failing, nights, passing
+from tests.support.entries import comparison, failing, nights, passing, write_report
 
 pytestmark = pytest.mark.needs("chromium")
 
@@ -42,7 +41,7 @@ def show(browser, tmp_path):
     def open_report(entries, fragment="", templates=None, **options):
         """With no entries, the report is already there."""
         if entries:
-            report.write(tmp_path, entries, templates=templates)
+            write_report(tmp_path, entries, templates=templates)
         url = (tmp_path / "index.html").as_uri()
         pages.append(page := browser.new_page(offline=True, **options))
         page.on("pageerror", problems.append)

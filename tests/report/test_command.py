@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from onnx import helper
 
-from regression import report
 from regression.cli import main
-from tests.support.entries import failing, passing
+from regression.report import store, terminal
+from tests.support.entries import failing, passing, write_report
 from tests.support.projects import assemble
 
 
@@ -18,20 +18,20 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def shard(name, *entries):
-    report.write(Path(name), entries)
+    write_report(Path(name), entries)
     Path(name, "failures/conv2").mkdir(parents=True)
     Path(name, "failures/conv2/case.toml").write_text(name)
 
 
 def reproducers(folder):
-    found = [each for entry in report.read(Path(folder))["cases"] for each in entry["divergences"]]
+    found = [each for entry in store.read(Path(folder))["cases"] for each in entry["divergences"]]
     return [Path(folder, each["reproducer"], "case.toml").read_text() for each in found]
 
 
 def test_merged_shards_keep_their_own_reproducers(capsys):
     shard("one", passing("a"), failing("b", {"reproducer": "failures/conv2"}))
     shard("two", failing("c", {"reproducer": "failures/conv2"}))
-    report.write(Path("old"), [passing("b")])
+    write_report(Path("old"), [passing("b")])
     command = ["report", "merge", "one", "two/results.json", "--out", "all", "--baseline", "old"]
     assert main(command) == 0
     assert main([*command, "--check"]) == 1
@@ -72,7 +72,7 @@ def test_only_folders_inside_a_report_are_carried(reproducer):
     shard("one", failing("a", {"reproducer": reproducer}))
     assert main(["report", "merge", "one", "--out", "all"]) == 0
     assert not any(path.is_dir() for path in Path("all").iterdir())
-    assert "was not carried over" in report.read(Path("all"))["cases"][0]["notes"][0]
+    assert "was not carried over" in store.read(Path("all"))["cases"][0]["notes"][0]
 
 
 def test_render_gives_the_same_pages_again():
@@ -96,7 +96,7 @@ def test_real_shards_merge_into_a_report_whose_reproducer_still_fails(project, m
     assert main(["report", "merge", "shard1", "shard2", "--out", "all", "--baseline", "old", "--check"]) == 1
     shutil.rmtree("shard1")
     shutil.rmtree("shard2")
-    results = report.read(Path("all"))
+    results = store.read(Path("all"))
     assert [(each["kind"], each["case"]) for each in results["changes"]] == [("new failure", "bad")]
     (divergence,) = results["cases"][0]["divergences"]
     assert main(["check", f"all/{divergence['reproducer']}"]) == 1
@@ -113,4 +113,4 @@ def test_check_gives_a_note_once_for_all_platforms(project, capsys):
 
 def test_a_note_that_is_not_true_of_all_rows_names_its_own():
     entries = [passing("a", notes=["shared", "own"]), passing("b", notes=["shared"])]
-    assert report.terminal.notes(entries) == ["shared", "a-int8: own"]
+    assert terminal.notes(entries) == ["shared", "a-int8: own"]

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from regression import report
 from regression.core.errors import DataError
-from tests.support.entries import comparison, failing, passing
+from regression.report import store, terminal
+from regression.report.junit import junit_properties
+from tests.support.entries import comparison, failing, passing, write_report
 
 
 def line_for(entry):
-    return " ".join(report.terminal.table([entry])[1].split())
+    return " ".join(terminal.table([entry])[1].split())
 
 
 def test_the_table_has_snr_bit_true_status_instructions_and_ram():
@@ -57,37 +58,37 @@ def test_a_wrong_layer_behind_equal_outputs_is_shown():
 
 
 def test_cpu_nodes_are_listed_as_text_and_the_share_is_not_rounded_up():
-    lines = report.terminal.table([passing(cpu_nodes=["a\x1b[2J\nb"], device_mac_share=0.99999)])
+    lines = terminal.table([passing(cpu_nodes=["a\x1b[2J\nb"], device_mac_share=0.99999)])
     assert lines[1].endswith("99.9% (1 CPU node)")
     assert lines[2] == r"CPU nodes of kws-int8: a\x1b[2J\nb"
 
 
 def test_one_case_on_two_devices_names_them():
-    lines = report.terminal.table([passing(), passing(device="qemu://mps2-an386")])
+    lines = terminal.table([passing(), passing(device="qemu://mps2-an386")])
     assert lines[1].startswith("kws-int8 on qemu://mps2-an386")
 
 
 def test_results_are_strict_json_that_reads_back(tmp_path):
     entry = passing("b\udcff", snr_db=np.float32("inf"), instructions=np.int64(7))
     entry["stages"]["csim"]["counters"]["cycles_per_sample"] = float("nan")
-    results = report.write(tmp_path / "new folder", [entry, failing("a")])
+    results = write_report(tmp_path / "new folder", [entry, failing("a")])
     stored = json.loads((tmp_path / "new folder/results.json").read_text(), parse_constant=pytest.fail)
-    assert stored == results == report.read(tmp_path / "new folder")
+    assert stored == results == store.read(tmp_path / "new folder")
     assert [each["outcome"] for each in stored["cases"]] == ["failed", "passed"]
     assert stored["cases"][1]["comparisons"][1]["snr_db"] is None
     assert stored["cases"][1]["stages"]["csim"]["counters"] == {}
 
 
 def test_a_full_disk_leaves_the_earlier_results(tmp_path, monkeypatch):
-    earlier = report.write(tmp_path, [passing()])
+    earlier = write_report(tmp_path, [passing()])
 
     def full(_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(DataError, match="No space left"):
-        report.write(tmp_path, [failing()])
-    assert report.read(tmp_path) == earlier
+        write_report(tmp_path, [failing()])
+    assert store.read(tmp_path) == earlier
     assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "results.json", "summary.md"]
 
 
@@ -103,13 +104,13 @@ def test_a_full_disk_leaves_the_earlier_results(tmp_path, monkeypatch):
 def test_other_files_are_not_taken_for_results(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)
     with pytest.raises(DataError, match=message):
-        report.read(tmp_path)
+        store.read(tmp_path)
 
 
 def test_junit_properties_carry_the_metrics_under_unique_names():
     entry = failing()
     entry["comparisons"].append(comparison("float", "fixed", 12.0, output="z"))
-    properties = report.junit_properties(entry)
+    properties = junit_properties(entry)
     assert len(dict(properties)) == len(properties)
     assert set(properties) >= {
         ("fixed_vs_float.snr_db", 12.0),
@@ -123,7 +124,7 @@ def test_junit_properties_carry_the_metrics_under_unique_names():
 
 def test_names_stay_text_in_the_summary(tmp_path):
     name = "a|b <img src=x> **c** _d_ [e](f) `g` &amp; h_i"
-    report.write(tmp_path, [passing(), failing(name, {"node": name}, cpu_nodes=[name])])
+    write_report(tmp_path, [passing(), failing(name, {"node": name}, cpu_nodes=[name])])
     tokens = MarkdownIt().enable("table").parse((tmp_path / "summary.md").read_text())
     texts = ["".join(part.content for part in token.children) for token in tokens if token.children]
     assert texts[0] == "NPU regression: 1 of 2 cases failed"
@@ -136,7 +137,7 @@ def test_the_summary_fits_a_job_summary(tmp_path):
     entries = [
         failing(f"case{index}", divergences=[], failures=["x" * 5000], layers=[]) for index in range(300)
     ]
-    report.write(tmp_path, entries)
+    write_report(tmp_path, entries)
     summary = (tmp_path / "summary.md").read_text()
     assert len(summary) < 100_000
     assert "250 more" in summary
@@ -146,14 +147,14 @@ def test_the_summary_fits_a_job_summary(tmp_path):
     ("entries", "headline"), [([], "No case ran"), ([passing(outcome="skipped")], "None of 1 case passed")]
 )
 def test_a_run_that_checked_nothing_does_not_look_green(tmp_path, entries, headline):
-    report.write(tmp_path, entries)
+    write_report(tmp_path, entries)
     assert f'<h1 class="absent">{headline}</h1>' in (tmp_path / "index.html").read_text(encoding="utf-8")
 
 
 def test_a_template_is_overridden_by_name(tmp_path):
     (tmp_path / "mine/report").mkdir(parents=True)
     (tmp_path / "mine/report/summary.md.j2").write_text("Ours: {{ headline }}")
-    report.write(tmp_path, [passing()], templates=tmp_path / "mine")
+    write_report(tmp_path, [passing()], templates=tmp_path / "mine")
     assert (tmp_path / "summary.md").read_text() == "Ours: 1 case passed"
 
 
@@ -163,18 +164,18 @@ def test_skips_are_folded_into_one_line_for_each_reason(tmp_path):
     ]
     skipped[0]["warnings"] = ["The case was skipped: MODELS is not set."]
     entries = [*skipped, passing("lab", outcome="skipped", reason="no board", stages={}), passing()]
-    assert report.terminal.table(entries)[2:] == [
+    assert terminal.table(entries)[2:] == [
         "1 case skipped: no board (lab-int8)",
         "32 cases skipped: MODELS is not set (zoo0-int8, zoo1-int8, zoo10-int8 and 29 more)",
     ]
-    report.write(tmp_path, entries)
+    write_report(tmp_path, entries)
     assert (tmp_path / "summary.md").read_text().count("MODELS is not set") == 1
 
 
 def test_a_warning_is_in_the_terminal_the_page_and_the_summary(tmp_path):
     entries = [passing(name, warnings=["scores are wiped out"]) for name in "ab"]
-    assert report.terminal.table(entries)[-1] == "warning: a-int8, b-int8: scores are wiped out"
-    report.write(tmp_path, entries)
+    assert terminal.table(entries)[-1] == "warning: a-int8, b-int8: scores are wiped out"
+    write_report(tmp_path, entries)
     for page in ("index.html", "summary.md"):
         text = (tmp_path / page).read_text(encoding="utf-8")
         assert "2 cases passed, 2 with warnings" in text
@@ -199,5 +200,5 @@ def test_a_warning_is_in_the_terminal_the_page_and_the_summary(tmp_path):
 def test_cycles_stand_under_their_own_heading(counters, heading, text):
     entry = passing()
     entry["stages"]["hardware"]["counters"] = counters
-    columns = [re.split("  +", line)[6] for line in report.terminal.table([entry])]
+    columns = [re.split("  +", line)[6] for line in terminal.table([entry])]
     assert columns == [heading, text]

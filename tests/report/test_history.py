@@ -10,9 +10,8 @@ from pathlib import Path
 import onnx
 import pytest
 
-from regression import report
 from regression.report import history, store, units
-from tests.support.entries import failing, nights, passing
+from tests.support.entries import failing, nights, passing, write_report
 from tests.support.projects import network
 
 RELEASED = Path(__file__).parents[1] / "released/written_by_0_1/results.json"
@@ -115,7 +114,7 @@ def test_a_change_to_a_kernel_is_named(project):
 
 
 def test_a_change_since_an_older_baseline_names_the_run_that_made_it(tmp_path):
-    report.write(tmp_path / "release", [passing()])
+    write_report(tmp_path / "release", [passing()])
     worse = passing(snr_db=20.0, versions={"tvm": "0.28.0"})
     runs = [passing()], [worse], [worse | {"versions": {"tvm": "0.29.0"}}]
     (text,) = texts(nights(tmp_path, *runs, options=["--baseline", str(tmp_path / "release")]))
@@ -281,7 +280,7 @@ def test_growth_fails_under_workers_and_past_an_expected_failure(project, costin
 def test_growth_of_the_archives_memory_fails_too(project):
     project.case(stages=["csim"])
     project.run(only="test_mlf").assert_outcomes(passed=1)
-    results = report.read(project.path / "reports")
+    results = store.read(project.path / "reports")
     results["cases"][0]["memory"]["constants_bytes"] //= 2
     store.save(project.path / "old", results)
     project.run("--regression-baseline=old", LIMIT, only="test_mlf").assert_outcomes(failed=1)

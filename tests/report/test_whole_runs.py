@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from regression import report
 from regression.cli import main
-from tests.support.entries import passing
+from regression.report import store
+from tests.support.entries import passing, write_report
 
 FIXED = ["fixed"]
 
@@ -20,7 +20,7 @@ def check(folder="reports"):
 def green(project):
     """A project with last night's green report in place."""
     project.case(stages=FIXED)
-    report.write(project.path / "reports", [passing("net")])
+    write_report(project.path / "reports", [passing("net")])
     assert check() == 0
     return project
 
@@ -51,7 +51,7 @@ def test_a_withdrawn_report_is_still_the_baseline(green):
     for _ in range(2):
         green.run("no/such/folder")
     green.run("--regression-baseline=reports/results.json").assert_outcomes(passed=1)
-    assert "stopped running" in {each["kind"] for each in report.read(green.path / "reports")["changes"]}
+    assert "stopped running" in {each["kind"] for each in store.read(green.path / "reports")["changes"]}
     assert not (green.path / "reports/.previous").exists()
 
 
@@ -115,7 +115,7 @@ def test_a_merge_needs_each_shard_once_and_records_it_once(project, capsys):
         status, output = merge("1", "2", "3", twice, "--out=all")
         assert status == 1
         assert "given twice" in output
-    report.withdraw(project.path / "2")
+    store.withdraw(project.path / "2")
     assert merge("1", "2", "3", "--out=all")[0] == 1
 
 

@@ -2,6 +2,7 @@
 
 from regression.cli import main
 from regression.report import store
+from regression.report.past import Past
 
 
 def stage(backend, **more):
@@ -95,3 +96,11 @@ def nights(folder, *runs, first=1, options=()):
         places = ["--out", str(folder), "--history", str(folder / "history")]
         assert main(["report", "merge", str(folder / "night"), *places, *options]) == 0
     return store.read(folder)
+
+
+def write_report(folder, entries, *, baseline=None, templates=None):
+    results = store.assemble(entries)
+    if baseline:
+        Past(store.read_baseline(baseline)).annotate(results)
+    store.save(folder, results, templates)
+    return results
