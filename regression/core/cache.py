@@ -110,6 +110,8 @@ def _files_in(folder: str | Path, prefix: str = "", links: tuple[str, ...] = ())
         for each in found:
             if each.is_file():
                 yield prefix + each.name, each.path
+            elif each.name == "__pycache__":  # Python writes it as it runs, from the files beside it.
+                continue
             elif each.is_dir(follow_symlinks=False):
                 yield from _files_in(each.path, f"{prefix}{each.name}/", links)
             elif each.is_dir() and (target := os.path.realpath(each.path)) not in links:

@@ -17,7 +17,8 @@ class TimeLimitExceeded(BaseException):
 @contextlib.contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
     """Interrupts Python code and waits for child processes, but not a call that stays inside native code."""
-    if seconds is None:
+    outer, _ = signal.getitimer(signal.ITIMER_REAL)
+    if seconds is None or 0 < outer <= seconds:  # There is one timer, and the earlier limit keeps it.
         yield
         return
     if threading.current_thread() is not threading.main_thread():
@@ -29,9 +30,11 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         )
 
     previous = signal.signal(signal.SIGALRM, expire)
-    outer, _ = signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, outer)
+        unused, _ = signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        if outer:
+            signal.setitimer(signal.ITIMER_REAL, outer - (seconds - unused))
