@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import shutil
 from collections.abc import Collection, Sequence
@@ -54,10 +53,10 @@ def files(device: Device, port: PortingLayer, model: Path | None, overrides: Pat
             known = [each for each in places if templating.find(f"firmware/{each}", overrides).is_file()]
             if known and header not in found:
                 pending.append((header, known[0]))
-    script = linking.linker_script(port, overrides, heap=True)
+    script = linking.linker_script(port, Templates((), overrides), heap=True).read_text(encoding="utf-8")
     found["link.ld"] = f"{script}\n{_mark(device, port)} = 1;\n".encode()
     if model:
-        found[MODEL_SOURCE] = _as_c(model.read_bytes())
+        found[MODEL_SOURCE] = _model_source(model).read_bytes()
     return found | _for_cmake(found, port, overrides)
 
 
@@ -96,71 +95,75 @@ def _mark(device: Device, port: PortingLayer) -> str:
     return f"regression_for_{device.scheme}_{port.memory.ram_origin:x}"
 
 
-def _as_c(content: bytes) -> bytes:
-    """A string compiles many times faster than a list of numbers."""
-    lines = (
-        f'"{"".join(map(_ESCAPED.__getitem__, content[start : start + _BYTES_A_LINE]))}"\n'
-        for start in range(0, len(content), _BYTES_A_LINE)
-    )
-    return (
-        "/* The model file that the agent gives to regression_runtime_init. */\n#include <stdint.h>\n\n"
-        f"const uint32_t regression_model_bytes = {len(content)};\n"
-        f"__attribute__((aligned(16))) const uint8_t regression_model[] =\n{''.join(lines)};\n"
-    ).encode()
+def _model_source(model: Path) -> Path:
+    """The file as a string in C, which compiles many times faster than a list of numbers."""
+
+    def write(folder: Path) -> None:
+        content = model.read_bytes()
+        lines = (
+            f'"{"".join(map(_ESCAPED.__getitem__, content[start : start + _BYTES_A_LINE]))}"\n'
+            for start in range(0, len(content), _BYTES_A_LINE)
+        )
+        (folder / MODEL_SOURCE).write_text(
+            "/* The model file that the agent gives to regression_runtime_init. */\n#include <stdint.h>\n\n"
+            f"const uint32_t regression_model_bytes = {len(content)};\n"
+            f"__attribute__((aligned(16))) const uint8_t regression_model[] =\n{''.join(lines)};\n"
+        )
+
+    return cache.entry("model-source", cache.digest(model), write) / MODEL_SOURCE
 
 
 def build(
     runtime: RuntimeCode,
-    agent: Path,
+    model: Path | None,
     port: PortingLayer,
     settings: FirmwareSettings,
     overrides: Path | None,
     base: Path,
 ) -> Image:
-    """The runtime, the port and the files that were `exported` to `agent`, compiled and linked."""
+    """The runtime, the port, the agent and the `model` file, compiled and linked."""
     compiler = compilers.find(settings.compiler, base)
     # The standard libraries are linked when they are needed, and zig cannot be asked for them sooner.
     chosen = tuple(each for each in settings.flags if each not in _STANDARD)
     toolchain = TargetCompiler(compiler, targets.runtime(port.core, compiler), chosen, base)
-    # The user's flags may choose an ABI, so they hold for our files too, but for a dialect and warnings.
-    shared = tuple(each for each in toolchain.flags if not re.match(r"-std=|-W(?![lap],)|-pedantic", each))
-    plain = dataclasses.replace(toolchain, flags=shared)
-    headers = {path.name: path for path in agent.glob("*.h")}
-    own = [
-        Unit(path, ("-fno-builtin",) if path.name == "system.c" else (), cache.digest(path, headers))
-        for path in sorted(agent.glob("*.c"))
-    ]
-    templates = Templates(("firmware", "libm"), overrides)
+    templates = Templates(("firmware", "firmware/runtime", "libm"), overrides)
+    own = [templates.unit(f"firmware/{name}") for name in ("runtime/agent.c", *port.our_files)]
+    own.append(templates.library("firmware/runtime/system.c"))
+    if model:
+        own.append(Unit(_model_source(model)))
     if compiler.family == "zig":  # With these, most runtimes link without waiting for zig to build musl.
-        own.append(templates.library("firmware/libc/libc.c", ("-DREGRESSION_REAL_LIBRARY",)))
-    # Not `agent`, whose path changes with the model: the runtime is compiled once for all models.
-    public = [templating.BUILT_IN / "firmware" / "runtime", *templates.folders]
-    includes = [*runtime.includes, *port.includes, *public]
-    theirs = toolchain.compile([_shared_unit(path, includes) for path in (*port.sources, *runtime.sources)])
-    if any(_MANGLED_RESET in each.read_bytes() for each in theirs):
-        raise BuildError(
-            "`regression_runtime_reset` has C++ linkage, so it would never be called. "
-            'Include "regression_runtime.h" before its definition.'
-        )
-    objects = plain.compile(own) + theirs
+        own.append(templates.library("firmware/libc/libc.c", "-DREGRESSION_REAL_LIBRARY"))
+    includes = [*runtime.includes, *port.includes, *templates.folders]
+    theirs = [_shared_unit(path, includes) for path in (*port.sources, *runtime.sources)]
+    script = port.linker_script or linking.linker_script(port, templates, heap=True)
     names = [each if isinstance(each, Path) else f"-l{each}" for each in runtime.libraries]
     names = [each for each in names if each not in _STANDARD]
     grouped = names if compiler.family == "zig" else ["-Wl,--start-group", *names, "-Wl,--end-group"]
 
-    def make(folder: Path) -> None:
-        maths = plain.compile(templates.maths(["libm/double.c"], theirs)) if compiler.family == "zig" else []
+    def link(objects: list[Path], folder: Path) -> None:
+        their_objects = objects[len(own) :]
+        if any(_MANGLED_RESET in each.read_bytes() for each in their_objects):
+            raise BuildError(
+                "`regression_runtime_reset` has C++ linkage, so it would never be called. "
+                'Include "regression_runtime.h" before its definition.'
+            )
+        needed = templates.maths(["libm/double.c"], their_objects) if compiler.family == "zig" else []
+        maths = toolchain.compile(_plain(needed))
         # The agent's reference to the reset is weak, and that takes nothing out of a library.
         asking = [[f"-Wl,-u,{_RESET}"]] if names else []
         for asked in (*asking, []):
             try:
-                linking.link(toolchain, objects, port, agent / "link.ld", folder, [*asked, *grouped], maths)
+                linking.link(toolchain, objects, port, script, folder, [*asked, *grouped], maths)
                 break
             except LinkError as error:
                 if _RESET not in error.missing or not asked:  # GNU's linker insists on what it is asked for.
                     raise _explained(error) from None
 
-    inputs = [*objects, *names, agent / "link.ld", port.linker_script, templates.digest]
-    return image.load(toolchain.linked("firmware", inputs, make))
+    return image.load(toolchain.program([*_plain(own), *theirs], [*names, script, templates.digest], link))
+
+
+def _plain(units: Sequence[Unit]) -> list[Unit]:
+    return [unit._replace(plain=True) for unit in units]
 
 
 def _shared_unit(path: Path, includes: Sequence[Path]) -> Unit:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import secrets
+import os
 import time
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ class Channel:
     def __init__(self, link: Link) -> None:
         self.link, self._decoder = link, protocol.Decoder()
         self._frames: collections.deque[Frame] = collections.deque()
-        self._sequence = secrets.randbits(30)
+        self._sequence = int.from_bytes(os.urandom(3))
         self._noise = b""
         self._sent_by = 0.0
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from regression.core import cache, process, versions
+from regression.core import process, versions
 from regression.core.errors import DeviceError, SettingsError
 from regression.targets import cpus
 from regression.targets.boards.board import Board
@@ -133,19 +133,12 @@ def _qemu_program(machine: Machine) -> Path:
 
 def unicorn_command(core: str, binary: Path, ram_bytes: int, overrides: Path | None) -> process.Arguments:
     library = _unicorn_library()
-    headers = library.parent.parent / "include"
     toolchain = TargetCompiler(compilers.find("zig"), targets.host("zig"))
     family = f'-DFAMILY_HEADER="{cpus.family_of(core).unicorn_header}"'
-    flags = (*include_flags([headers]), family)
-    unit = Templates(("firmware",), overrides).unit("firmware/emulator/unicorn.c", flags)
-    unit = unit._replace(content=cache.digest(unit.content, family, headers / "unicorn" / "unicorn.h"))
-    name = "unicorn"
-
-    def make(folder: Path) -> None:
-        toolchain.link(toolchain.compile([unit]), folder / name)
-
-    folder = cache.entry("emulator", cache.digest(toolchain.identity, unit.content), make)
-    return [folder / name, library, core, binary, str(_UNICORN_MEMORY.ram_origin), str(ram_bytes)]
+    flags = (*include_flags([library.parent.parent / "include"]), family)
+    unit = Templates(("firmware",), overrides).unit("firmware/emulator/unicorn.c", *flags)
+    folder = toolchain.program([unit], [], lambda objects, empty: toolchain.link(objects, empty / "unicorn"))
+    return [folder / "unicorn", library, core, binary, str(_UNICORN_MEMORY.ram_origin), str(ram_bytes)]
 
 
 def _probe_unicorn(device: Device, host: str | None) -> str:

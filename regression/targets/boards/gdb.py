@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import Field
+
 from regression.core import process
 from regression.core.errors import DeviceError, SettingsError
 from regression.targets import cpus
@@ -22,8 +24,7 @@ from regression.targets.boards.faults import ProcessorFaultError
 from regression.targets.boards.image import Image
 from regression.targets.boards.link import Link, LinkAdvice
 from regression.targets.boards.microcontroller import BoardSite
-from regression.targets.boards.own_board import OwnBoard
-from regression.targets.boards.settings import GdbSettings
+from regression.targets.boards.own_board import OwnBoard, OwnBoardSettings
 
 # OpenOCD and pyOCD, QEMU, Renode, J-Link. J-Link's is last, since on the first two it lets the core run.
 # Renode may not have been started, and it parks a core that has been reset with no image.
@@ -31,6 +32,19 @@ _RESETS = (["reset halt"], ["system_reset"], ["machine Reset", "start", "cpu IsH
 _MAILBOX = struct.Struct("<5I")  # capacity, visited, given, taken, sent
 _PAUSE_SECONDS = 0.1
 _CHECK_MEMORY = "Check that `cpu` and the origins and sizes of flash and RAM are the board's."
+
+
+class GdbSettings(OwnBoardSettings):
+    """The keys of a board behind a GDB server."""
+
+    server_command: list[str] = Field(default=[])
+    """Starts the server, if you do not. It may use `{{ port }}` and `{{ probe }}`."""
+    server_timeout: float = Field(default=30, gt=0)
+    """Seconds for the server to start listening, and for each of its answers."""
+    monitor_reset: str | None = None
+    """The `monitor` command that resets and halts the core, or "" for none. By default it is found."""
+    debugger: str | None = None
+    """The gdb program. By default `gdb-multiarch`, or else the cross compiler's, or else `gdb`."""
 
 
 class _GdbLink(Link):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from regression.core import cache, templating
+from regression.core import templating
 from regression.core.errors import SettingsError
 from regression.core.progress import progress
 from regression.core.result import Array, Tensors
@@ -26,7 +26,8 @@ from regression.targets.native.building import TargetCompiler, Templates, Unit, 
 _GUARD, _GUARD_BYTES = 0xE7, 16
 _ALIGNMENT = 16  # as regression_program.h promises
 _NUMBER = struct.Struct("<i")  # of the module, or of a broken guard
-_LIBC = templating.BUILT_IN / "firmware" / "libc"
+# Last in the search path, so a compiler's own C library comes first where it has one.
+_LIBC = ("-idirafter", str(templating.BUILT_IN / "firmware" / "libc"))
 # No figure is about the agent's speed, and it should take as little of the user's flash and RAM as it can.
 _SMALL = (
     "-Os",
@@ -42,33 +43,27 @@ def build(program: Program, chip: Microcontroller[Any]) -> Image:
     compiler = compilers.find(chip.settings.compiler, base)
     toolchain = TargetCompiler(compiler, targets.board(port.core, compiler), tuple(chip.settings.flags), base)
     templates = Templates(("firmware", "firmware/runtime", "libm"), overrides)
-    # Last in the search path, so a compiler's own C library comes first where it has one.
-    libc = ("-idirafter", str(_LIBC))
-    includes = (*include_flags([*templates.folders, *port.includes, templating.BUILT_IN / "program"]), *libc)
-    ported = toolchain.compile([Unit(path, includes) for path in port.sources])
-    glue, script = _glue(program, overrides), linking.linker_script(port, overrides, heap=False)
-    written = cache.entry(
-        "glue", cache.digest(glue), lambda folder: (folder / "program.c").write_text(glue, encoding="utf-8")
-    )
-    own = [
-        templates.unit("firmware/runtime/agent.c", (*libc, *_SMALL)),
-        *(templates.unit(f"firmware/{name}", libc) for name in port.our_files),
-        templates.library("firmware/libc/libc.c", libc),
-        Unit(written / "program.c", (*includes, *_SMALL), cache.digest(glue, templates.digest)),
+    ported = [
+        Unit(path, (*templates.includes, *include_flags(port.includes), *_LIBC)) for path in port.sources
     ]
-    # The program's data is last in RAM, so its overruns leave memory instead of hitting the firmware's.
-    objects = ported + toolchain.compile([*own, *program_units(program, libc, cache.digest(_LIBC))])
+    own = [
+        templates.unit("firmware/runtime/agent.c", *_LIBC, *_SMALL),
+        *(templates.unit(f"firmware/{name}", *_LIBC) for name in port.our_files),
+        templates.library("firmware/libc/libc.c", *_LIBC),
+        Unit(_glue(program, templates), (*templates.includes, *_LIBC, *_SMALL)),
+    ]
+    script = port.linker_script or linking.linker_script(port, templates, heap=False)
 
-    def make(folder: Path) -> None:
-        (folder / "link.ld").write_text(script, encoding="utf-8")
+    def link(objects: list[Path], folder: Path) -> None:
         # Our own files need no maths, and the `printf` in one of them would be taken for `rintf`.
-        callers = ported + objects[len(ported) + len(own) :]
+        callers = objects[: len(ported)] + objects[len(ported) + len(own) :]
         maths = ["libm/single.c", "libm/double.c"] if compiler.family == "zig" else ["libm/single.c"]
-        needed = toolchain.compile(templates.maths(maths, callers, libc))
-        linking.link(toolchain, needed + objects, port, folder / "link.ld", folder)
+        needed = toolchain.compile(templates.maths(maths, callers, *_LIBC))
+        linking.link(toolchain, needed + objects, port, script, folder)
 
-    inputs = [*objects, script, port.linker_script, templates.digest]
-    return image.load(toolchain.linked("firmware", inputs, make))
+    # The program's data is last in RAM, so its overruns leave memory instead of hitting the firmware's.
+    units = [*ported, *own, *program_units(program, _LIBC)]
+    return image.load(toolchain.program(units, [script, templates.digest], link))
 
 
 def _refuse_idle_overrides(overrides: Path | None) -> None:
@@ -83,11 +78,10 @@ def _refuse_idle_overrides(overrides: Path | None) -> None:
         )
 
 
-def _glue(program: Program, overrides: Path | None) -> str:
+def _glue(program: Program, templates: Templates) -> Path:
     layouts = [_offsets(entry.inputs + entry.outputs) for entry in program.entries]
-    return templating.render(
+    return templates.rendered(
         "firmware/runtime/program.c.j2",
-        overrides,
         entries=program.entries,
         offsets=[[_GUARD_BYTES + offset for offset in layout[:-1]] for layout in layouts],
         arena_bytes=max(layout[-1] for layout in layouts),

@@ -6,12 +6,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from regression.core import templating
 from regression.core.errors import DeviceError
 from regression.targets import cpus
 from regression.targets.boards import image
 from regression.targets.boards.microcontroller import PortingLayer
-from regression.targets.native.building import LinkError, TargetCompiler
+from regression.targets.native.building import LinkError, TargetCompiler, Templates
 
 _OVERFLOW = re.compile(r"region [`'](\w+)':? overflowed by (\d+) bytes")
 
@@ -25,8 +24,8 @@ def link(
     libraries: Sequence[str | Path] = (),
     stand_ins: Sequence[Path] = (),
 ) -> None:
-    """Make the image in `folder`. `script` is ours, for a port that has none."""
-    options = ["-T", str(port.linker_script or script), "-Wl,-e,Reset_Handler", "-Wl,--gc-sections"]
+    """Make the image in `folder`."""
+    options = ["-T", str(script), "-Wl,-e,Reset_Handler", "-Wl,--gc-sections"]
     try:
         toolchain.link(objects, folder / image.ELF, [*options, *libraries], stand_ins)
     except LinkError as error:
@@ -35,11 +34,9 @@ def link(
     image.describe(folder, toolchain.compiler.version)
 
 
-def linker_script(port: PortingLayer, overrides: Path | None, *, heap: bool) -> str:
+def linker_script(port: PortingLayer, templates: Templates, *, heap: bool) -> Path:
     thread_local = cpus.family_of(port.core).thread_local
-    return templating.render(
-        "firmware/link.ld.j2", overrides, memory=port.memory, heap=heap, thread_local=thread_local
-    )
+    return templates.rendered("firmware/link.ld.j2", memory=port.memory, heap=heap, thread_local=thread_local)
 
 
 def _raise_if_too_large(log: str, port: PortingLayer) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from regression.core import files, process
 from regression.core.errors import DeviceError, SettingsError
 from regression.targets.boards import remote, serial_port, starting
@@ -19,10 +21,22 @@ from regression.targets.boards.image import Image
 from regression.targets.boards.leases import Lease
 from regression.targets.boards.link import Link, LinkAdvice
 from regression.targets.boards.microcontroller import BoardSite
-from regression.targets.boards.own_board import OwnBoard
-from regression.targets.boards.settings import SerialSettings
+from regression.targets.boards.own_board import OwnBoard, OwnBoardSettings
 
 _BITS_PER_BYTE = 10
+
+
+class SerialSettings(OwnBoardSettings):
+    """Commands may use `{elf}`, `{bin}`, `{port}` and `{probe}`."""
+
+    baud: int = Field(default=115200, gt=0)
+    """The speed of the port, or of what lies behind the socket."""
+    flash_command: list[str] = Field(default=[])
+    """Writes the image and restarts the board. Without it you flash by hand, and the error gives the file."""
+    reset_command: list[str] = Field(default=[])
+    """Restarts the board. Without it a serial port's DTR is pulsed."""
+    ping_timeout: float = Field(default=5, gt=0)
+    """Seconds for the board to answer, and for its port to return after a reset."""
 
 
 class _ThisMachine:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from regression.targets.native.compilers import Compiler, failure
 from regression.targets.native.targets import CompileTarget
 
 _PREBUILT = (".o", ".obj", ".a")
+_READS = "reads.json"
 _FLOAT_ABI = "-mfloat-abi="
 _CPP = (".cc", ".cpp", ".cxx")
 _CALLED = re.compile(rb"(?:NARY\(|(?:double|float|void|long|int) )(\w{3,})[()]")
@@ -36,6 +37,7 @@ _LANGUAGE_FLAGS = {
     "c": re.compile(r"-std=(c|gnu)\d"),
     "c++": re.compile(r"-std=(c|gnu)\+\+|-f(no-)?(rtti|threadsafe-statics|use-cxa-atexit|permissive)$"),
 }
+_DIALECT_OR_WARNING = re.compile(r"-std=|-W(?![lap],)|-pedantic")
 
 
 class LinkError(BuildError):
@@ -50,12 +52,12 @@ class LinkError(BuildError):
 class Unit(NamedTuple):
     """One file to compile. It is kept as an object while all that the compiler read for it is unchanged.
 
-    For a file of ours or of an archive, `content` is a digest of it, its flags and our headers.
+    A `plain` one is compiled without the user's dialect and warnings. Their other flags may choose an ABI.
     """
 
     path: Path
-    flags: tuple[str, ...]
-    content: str | None = None
+    flags: tuple[str, ...] = ()
+    plain: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ class TargetCompiler:
     @functools.cached_property
     def identity(self) -> str:
         variables = dependencies.compiler_variables()
-        return cache.digest(self.compiler.identity, repr(self.target), self.flags, self._files, variables)
+        return cache.digest(
+            self.compiler.identity, repr(self.target), self.flags, self._files, variables, _ours()
+        )
 
     @property
     def _folder(self) -> Path:
@@ -88,6 +92,8 @@ class TargetCompiler:
 
     def compile(self, units: Sequence[Unit]) -> list[Path]:
         """An object for each unit, in order."""
+        from concurrent.futures import ThreadPoolExecutor
+
         label = f"compiling for {self.target.name}"
         with ThreadPoolExecutor(process.cores()) as pool, progress(label, len(set(units)), "file") as advance:
             largest_first = sorted(set(units), key=lambda unit: -unit.path.stat().st_size)
@@ -97,20 +103,35 @@ class TargetCompiler:
                 advance(1)
         return [objects[unit] for unit in units]
 
-    def linked(self, kind: str, inputs: Sequence[object], make: Callable[[Path], object]) -> Path:
-        """The folder into which `make` links. `inputs` are its objects, libraries, scripts and settings.
+    def program(
+        self, units: Sequence[Unit], inputs: Sequence[object], link: Callable[[list[Path], Path], object]
+    ) -> Path:
+        """The folder that `link(objects, folder)` fills. `inputs` are its libraries, scripts and settings.
 
-        A library that is given by its name, or a file that a script names, may change unseen. Such a
-        program is linked again every time.
+        It is one entry of the cache, so the objects are not looked at while their sources are unchanged. A
+        library that is given by its name, or a file that a script names, may change unseen. Such a program
+        is linked again every time.
         """
+
+        def make(folder: Path) -> dependencies.Reads | None:
+            started, objects = time.time(), self.compile(units)
+            link(objects, folder)
+            compiled = [made for unit, made in zip(units, objects, strict=True) if made != unit.path]
+            reads = dependencies.joined(
+                [json.loads(made.with_name(_READS).read_bytes()) for made in compiled]
+            )
+            return dependencies.if_unedited(reads, started)
+
         words = dependencies.expanded(self.flags, self._folder)
         words += [each for each in inputs if isinstance(each, str)]
-        files = [*self._files, *(each for each in inputs if isinstance(each, Path))]
+        prebuilt = [unit.path for unit in units if unit.path.suffix in _PREBUILT]
+        files = [*self._files, *prebuilt, *(each for each in inputs if isinstance(each, Path))]
         if not dependencies.linker_reads_unseen(words, files):
-            return cache.entry(kind, cache.digest(self.identity, inputs), make)
+            key = cache.digest([self._key(unit) for unit in units], inputs)
+            return cache.watched_entry("linked", key, make, dependencies.present_state)
         with tempfile.TemporaryDirectory(prefix="regression-link-") as name:
-            make(Path(name))
-            return cache.kept(kind, Path(name))
+            link(self.compile(units), Path(name))
+            return cache.kept("linked", Path(name))
 
     def link(
         self,
@@ -139,16 +160,21 @@ class TargetCompiler:
         others = [pattern for name, pattern in _LANGUAGE_FLAGS.items() if name != language]
         return [flag for flag in self.flags if not any(pattern.match(flag) for pattern in others)]
 
+    def _key(self, unit: Unit) -> object:
+        # What the compiler read is recorded by path, so it says nothing of an equal file in another place.
+        places = [unit.path, *dependencies.header_folders([*unit.flags, *self.flags], self._folder)]
+        return [self.identity, unit, [str(path) for path in places]]
+
     def _object(self, unit: Unit) -> Path:
         if unit.path.suffix in _PREBUILT:
             return unit.path
         language = "c++" if unit.path.suffix in _CPP else "c" if unit.path.suffix == ".c" else None
-        options = [*self._machine, *self.target.compile, *_LANGUAGES[language], *unit.flags]
-        options += self._flags_for(language)
+        theirs = [
+            flag for flag in self._flags_for(language) if not (unit.plain and _DIALECT_OR_WARNING.match(flag))
+        ]
+        options = [*self._machine, *self.target.compile, *_LANGUAGES[language], *unit.flags, *theirs]
 
-        folders = dependencies.header_folders(options, self._folder)
-
-        def make(folder: Path) -> dependencies.UnitReads | None:
+        def make(folder: Path) -> dependencies.Reads | None:
             started, listing = time.time(), folder / "unit.d"
             arguments: process.Arguments
             arguments = [*options, "-MD", "-MF", listing, "-c", unit.path, "-o", folder / "unit.o"]
@@ -157,55 +183,63 @@ class TargetCompiler:
             rule = os.fsdecode(listing.read_bytes()) if listing.exists() else ""  # Plain assembly has none.
             listing.unlink(missing_ok=True)
             files = [unit.path, *dependencies.files_in_rule(rule, self._folder), *self._files]
+            folders = dependencies.header_folders(options, self._folder)
             reads = dependencies.unit_reads(files, folders, self.compiler.own_headers)
-            edited_meanwhile = any(Path(name).stat().st_ctime > started for name in reads["files"])
-            return None if edited_meanwhile else reads
+            (folder / _READS).write_text(json.dumps(reads), encoding="utf-8")
+            return dependencies.if_unedited(reads, started)
 
-        # What the compiler read is recorded by path, so it says nothing of an equal file in another place.
-        places = [str(path) for path in (unit.path, *folders) if not dependencies.is_ours(path)]
-        key = cache.digest(self.identity, unit.content or [options, unit.path, str(unit.path)], places)
+        key = cache.digest(self._key(unit))
         return cache.watched_entry("object", key, make, dependencies.present_state) / "unit.o"
+
+
+@functools.cache
+def _ours() -> str:
+    """A digest of our own C files and their templates, which no one edits during a run."""
+    return cache.digest([templating.BUILT_IN / name for name in ("csim", "firmware", "libm", "program")])
 
 
 def include_flags(folders: Iterable[Path]) -> tuple[str, ...]:
     return tuple(f"-I{folder.absolute()}" for folder in folders)
 
 
-def program_units(program: Program, flags: tuple[str, ...] = (), context: str = "") -> list[Unit]:
-    """`context` is a digest of what `flags` bring in."""
+def program_units(program: Program, flags: tuple[str, ...] = ()) -> list[Unit]:
     includes = include_flags([*program.includes, templating.BUILT_IN / "program"])
-    return [
-        Unit(
-            source.path.absolute(),
-            (*includes, *flags, *source.flags),
-            cache.digest(program.digest, index, context, templating.BUILT_IN / "program"),
-        )
-        for index, source in enumerate(program.sources)
-    ]
+    return [Unit(source.path.absolute(), (*includes, *flags, *source.flags)) for source in program.sources]
 
 
 class Templates:
-    """Our C files in some folders of `templates/`, with the user's overrides."""
+    """Our files in some folders of `templates/`, with the user's overrides, of which `digest` is taken."""
 
     def __init__(self, folders: Sequence[str], overrides: Path | None) -> None:
         roots = [overrides.absolute(), templating.BUILT_IN] if overrides else [templating.BUILT_IN]
         self.overrides = overrides
         self.folders = [root / name for root in roots for name in folders if (root / name).is_dir()]
-        self.digest = cache.digest(self.folders)
+        self.digest = cache.digest([folder for folder in self.folders if not dependencies.is_ours(folder)])
+        self.includes = include_flags([*self.folders, templating.BUILT_IN / "program"])
 
-    def unit(self, name: str, flags: tuple[str, ...] = ()) -> Unit:
-        path = templating.find(name, self.overrides).absolute()
-        options = (*include_flags([*self.folders, templating.BUILT_IN / "program"]), *flags)
-        return Unit(path, options, cache.digest(self.digest, name, templating.BUILT_IN / "program"))
+    def unit(self, name: str, *flags: str) -> Unit:
+        return Unit(templating.find(name, self.overrides).absolute(), (*self.includes, *flags))
 
-    def library(self, name: str, flags: tuple[str, ...] = ()) -> Unit:
+    def library(self, name: str, *flags: str) -> Unit:
         """A part of the C library. With built-ins on, its functions would become calls to themselves."""
-        return self.unit(name, (*flags, "-fno-builtin"))
+        return self.unit(name, *flags, "-fno-builtin")
 
-    def maths(self, names: Sequence[str], objects: Sequence[Path], flags: tuple[str, ...] = ()) -> list[Unit]:
+    def maths(self, names: Sequence[str], objects: Sequence[Path], *flags: str) -> list[Unit]:
         """These parts of the maths library, or none if no object names anything that they might define."""
-        units = [self.library(name, flags) for name in names]
+        units = [self.library(name, *flags) for name in names]
         words = {word for unit in units for word in _CALLED.findall(unit.path.read_bytes())}
         # A symbol's name ends with a zero byte. `UNARY(exp)` defines expf.
         symbol = re.compile(rb"(?:%b)f?\0" % b"|".join(sorted(words)))
         return units if any(symbol.search(each.read_bytes()) for each in objects) else []
+
+    def rendered(self, template: str, **context: object) -> Path:
+        """A file in the cache. An override may include any other file, so it is rendered on every run."""
+        name = Path(template).stem
+
+        def text() -> str:
+            return templating.render(template, self.overrides, **context)
+
+        values = {key: repr(value) for key, value in context.items() if not callable(value)}
+        key = cache.digest(template, text() if self.overrides else [_ours(), values])
+        folder = cache.entry("text", key, lambda empty: (empty / name).write_text(text(), encoding="utf-8"))
+        return folder / name

@@ -8,7 +8,6 @@ import shlex
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 from regression.core import cache, templating
 
@@ -22,14 +21,12 @@ _LIBRARY_BY_NAME = re.compile(r"(?:^|,)(?:-l|--library=)")
 # A linker script that names more files, or an archive that holds only the paths of its members.
 _LINKER_READS = re.compile(rb"\bINCLUDE\b|\b(?:INPUT|GROUP|STARTUP)\s*\(|\A!<thin>")
 
+Reads = dict[str, list[str]]
+"""The `files` that were read, those of them `with_assembler_reads`, and the folders that were `searched`.
 
-class UnitReads(TypedDict):
-    """`names` are the parts of each header's path. A new header can hide one only under these names."""
-
-    files: list[str]
-    with_assembler_reads: list[str]
-    searched: list[str]
-    names: list[str]
+`names` are the parts of each header's path. A new header can hide one only under these names.
+"""
+_KINDS = ("files", "with_assembler_reads", "searched", "names")
 
 
 def compiler_variables() -> dict[str, str | None]:
@@ -78,7 +75,7 @@ def files_in_rule(rule: str, base: Path) -> list[Path]:
     return [base / re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 
-def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Path) -> UnitReads:
+def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Path) -> Reads:
     """For a unit that read `files`, and looked for headers in `folders`."""
     names = {part for path in files for part in path.parts}
     theirs = [path for path in files if not path.is_relative_to(compilers_own) and path.is_file()]
@@ -97,7 +94,17 @@ def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Pa
     }
 
 
-def present_state(reads: UnitReads) -> object:
+def joined(units: Sequence[Reads]) -> Reads:
+    """What was read for all of a program's units."""
+    return {kind: sorted({name for unit in units for name in unit[kind]}) for kind in _KINDS}
+
+
+def if_unedited(reads: Reads, since: float) -> Reads | None:
+    """None if a file changed during the work, which then cannot be told to be of either version."""
+    return None if any(Path(name).stat().st_ctime > since for name in reads["files"]) else reads
+
+
+def present_state(reads: Reads) -> object:
     """Equal at two moments only if the unit would be compiled from the same bytes at both."""
     if any(_holds(Path(name), _ASSEMBLER_READS) for name in reads["with_assembler_reads"]):
         return uuid.uuid4().hex
@@ -130,7 +137,7 @@ def linker_reads_unseen(arguments: Sequence[str], files: Iterable[Path]) -> bool
     """Whether a link takes files that neither its arguments nor these files hold by path."""
     if any(_LIBRARY_BY_NAME.search(argument) for argument in arguments):
         return True
-    return any(_holds(path, _LINKER_READS) for path in files if not is_ours(path))
+    return any(_holds(path, _LINKER_READS) for path in files)
 
 
 def _holds(path: Path, pattern: re.Pattern[bytes]) -> bool:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from regression.core import templating
 from regression.core.errors import DeviceError
 from regression.core.result import Array, Tensors
 from regression.formats.mlf.program import Buffer, Program
@@ -94,21 +93,18 @@ def simulator(
     chosen = SimulatorSettings.parse(settings or {}, "[backends.csim]")
     compiler = compilers.find(chosen.compiler, base)
     toolchain = TargetCompiler(compiler, targets.host(compiler.family), tuple(chosen.flags), base)
-    folder = _build(program, toolchain, Templates(("csim", "libm"), templates))
-    with spawned([folder / "csim", folder / "run.ini"], _SANITIZERS) as child:
-        yield Simulator(program, child, chosen.timeout, compiler.version)
+    ours = Templates(("csim", "libm"), templates)
 
-
-def _build(program: Program, toolchain: TargetCompiler, templates: Templates) -> Path:
-    objects = toolchain.compile([*program_units(program), templates.unit("csim/harness.c", ("-O1",))])
-
-    def make(folder: Path) -> None:
-        maths = toolchain.compile(templates.maths(["libm/single.c"], objects))
+    def link(objects: list[Path], folder: Path) -> None:
+        maths = toolchain.compile(ours.maths(["libm/single.c"], objects))
         toolchain.link([*objects, *maths], folder / "csim")
-        ini = templating.render("csim/run.ini.j2", templates.overrides, entries=program.entries, label=_label)
-        (folder / "run.ini").write_text(ini, encoding="utf-8")
 
-    return toolchain.linked("csim", [*objects, repr(program.entries), templates.digest], make)
+    folder = toolchain.program(
+        [*program_units(program), ours.unit("csim/harness.c", "-O1")], [ours.digest], link
+    )
+    ini = ours.rendered("csim/run.ini.j2", entries=program.entries, label=_label)
+    with spawned([folder / "csim", ini], _SANITIZERS) as child:
+        yield Simulator(program, child, chosen.timeout, compiler.version)
 
 
 def _label(buffer: Buffer) -> str:

@@ -63,8 +63,7 @@ def _build(target: RuntimeTarget, model: Model) -> Firmware:
     flags = [flag for each in target.chip.settings.flags if (flag := text.render(each, variables))]
     compiler = text.render(target.chip.settings.compiler, variables)
     compiling = target.chip.settings.model_copy(update={"flags": flags, "compiler": compiler})
-    exported = agent.exported(device, port, given, model.templates)
-    return Firmware(agent.build(runtime, exported, port, compiling, model.templates, model.base), given)
+    return Firmware(agent.build(runtime, given, port, compiling, model.templates, model.base), given)
 
 
 def _given_file(stated: str | None, model: Model, variables: text.Variables) -> Path | None:

@@ -12,7 +12,10 @@ from regression.model.kernels import KernelSettings
 from regression.model.options import ChipTable
 from regression.samples.options import Images
 from regression.targets.boards.device import Sharing
-from regression.targets.boards.settings import FirmwareSettings, GdbSettings, OwnBoardSettings, SerialSettings
+from regression.targets.boards.gdb import GdbSettings
+from regression.targets.boards.own_board import OwnBoardSettings
+from regression.targets.boards.serial import SerialSettings
+from regression.targets.boards.settings import FirmwareSettings
 from regression.toolchains.ethosu import board as ethosu
 from regression.toolchains.ethosu import vela
 from regression.toolchains.firmware.settings import RuntimeSettings

@@ -6,7 +6,9 @@ import sys
 import pytest
 from onnx import helper
 
+from regression.core import templating
 from regression.targets.boards.protocol import Kind
+from regression.targets.native.building import TargetCompiler
 from tests.support import projects
 from tests.support.bench import Bench
 
@@ -101,3 +103,18 @@ def test_with_no_layer_samples_a_board_sends_only_outputs(project, tmp_path):
     assert project.entry()["stages"]["hardware"]["outputs_only"]
     assert "outputs only" in result.stdout.str()
     assert set(traced) == {0}
+
+
+def test_a_rerun_renders_no_c_and_looks_at_no_object(project, monkeypatch):
+    project.case()
+    project.run().assert_outcomes(passed=1)
+    render = templating.render
+
+    def only_reports(name, *arguments, **context):
+        assert name.startswith("report/")
+        return render(name, *arguments, **context)
+
+    monkeypatch.setattr(templating, "render", only_reports)
+    monkeypatch.setattr(TargetCompiler, "compile", lambda *_: pytest.fail("asked for objects"))
+    project.run().assert_outcomes(passed=1)
+    assert set(project.statuses().values()) == {"ran"}

@@ -181,7 +181,7 @@ def test_flash_ram_and_stack_follow_the_program(tmp_path):
 @pytest.mark.needs("arm-none-eabi-objcopy")
 def test_the_flat_binary_is_what_objcopy_makes(tmp_path):
     build = infer(with_memory(tmp_path, 1024, 1024), UNICORN, samples(1)).versions["hardware image"]
-    images = (cache.root() / "entries").glob("firmware-*/firmware.bin")
+    images = (cache.root() / "entries").glob("linked-*/firmware.bin")
     folder = next(each.parent for each in images if bytes.fromhex(build) in each.read_bytes())
     command = [
         "arm-none-eabi-objcopy",

@@ -10,6 +10,7 @@ from regression.core.errors import DeviceError, SettingsError
 from regression.targets.boards import linking
 from regression.targets.boards.microcontroller import PortingLayer
 from regression.targets.cpus.family import Memory
+from regression.targets.native.building import Templates
 from tests.support import programs, servers
 from tests.support.bench import PORTS, Bench, infer
 from tests.support.programs import Y, samples
@@ -59,7 +60,8 @@ def run(tmp_path):
 
 
 def script(tmp_path, core, memory, change):
-    text = linking.linker_script(PortingLayer(core, Memory(*memory, 1 << 16, 4096)), None, heap=False)
+    port = PortingLayer(core, Memory(*memory, 1 << 16, 4096))
+    text = linking.linker_script(port, Templates((), None), heap=False).read_text()
     (tmp_path / "board.ld").write_text(change(text))
     return str(tmp_path / "board.ld")
 
