@@ -7,6 +7,7 @@ from pathlib import Path
 
 from regression.core.entry import Results
 from regression.core.errors import SettingsError
+from regression.core.masking import masked
 from regression.report import matrix, merge, store, terminal
 from regression.report.history import History
 from regression.report.past import Past
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     folder, results = arguments.action(arguments)
     tone, headline = matrix.headline(results)
     lines = [*terminal.table(results["cases"]), *terminal.about_run(results)]
-    print(*lines, f"{headline}. Report: {folder / 'index.html'}", sep="\n")
+    print(*masked(lines), f"{headline}. Report: {folder / 'index.html'}", sep="\n")
     return int(arguments.check and tone != "passed")
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from regression.core.compare import snr_db
 from regression.core.entry import LayerEntry
 from regression.core.feeding import to_real
+from regression.core.phrases import short
 from regression.core.result import Array, Quantization
 from regression.core.trace import Trace
 from regression.diagnose import spans
 from regression.diagnose.causes import Cause
 from regression.diagnose.layers import file_graph, real_values
-from regression.diagnose.phrases import short
 from regression.graph import Graph, Node, ops
 from regression.graph.ops.host import is_stateful
 from regression.graph.visibility import Visibility

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import tomlkit
 
+from regression.core import phrases
 from regression.core.entry import DivergenceEntry
+from regression.core.phrases import short
 from regression.diagnose import causes, places
 from regression.diagnose.cutting.narrowing import Narrowed
 from regression.diagnose.divergence import Divergence, Suspects
 from regression.diagnose.evidence import has_layers
 from regression.diagnose.location import Inquiry
-from regression.diagnose.phrases import short
 from regression.graph import platforms
 
 _MOST_GROUPS, _MOST_NAMES, _MOST_HEAT_MAPS = 8, 6, 8
@@ -171,8 +172,7 @@ def _others(heading: str, found: Sequence[DivergenceEntry]) -> Iterator[str]:
 
 
 def _names(group: Sequence[DivergenceEntry]) -> str:
-    more = f" and {len(group) - _MOST_NAMES} more" if len(group) > _MOST_NAMES else ""
-    return ", ".join(short(entry["node"]) for entry in group[:_MOST_NAMES]) + more
+    return phrases.first([short(entry["node"]) for entry in group], _MOST_NAMES)
 
 
 def _layers_compared(inquiry: Inquiry) -> str:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from regression.core import files
+from regression.core import files, phrases
 from regression.core.entry import FAILING, CaseEntry, Results
 from regression.core.errors import RegressionError
 from regression.core.masking import masked
 from regression.plugin.gathering import Gatherer
 from regression.plugin.options import DEALT, PROBLEMS, PluginOptions
-from regression.report import checkout, store, terminal, units
+from regression.report import checkout, store, terminal
 from regression.verdict.cases.reading import project_above
 from regression.verdict.goldens import review
 
@@ -100,16 +100,16 @@ class Reporter:
         status = session.exitstatus
         yield from self._config.stash.get(PROBLEMS, [])
         if self._uncollected:
-            yield f"pytest could not collect {units.first([*self._uncollected], 5)}."
+            yield f"pytest could not collect {phrases.first([*self._uncollected], 5)}."
         elif (left := session.testscollected - self._gatherer.finished) > 0:
-            tests = units.plural(session.testscollected, "test")
+            tests = phrases.plural(session.testscollected, "test")
             yield f"The run ended early: {left:,} of {tests} did not finish."
         elif status in _ENDINGS and not (
             self._options.shard and status == pytest.ExitCode.NO_TESTS_COLLECTED
         ):
             yield _ENDINGS[status]
         if self._gatherer.other_failures:
-            yield f"Other tests failed: {units.first([*self._gatherer.other_failures], 5)}."
+            yield f"Other tests failed: {phrases.first([*self._gatherer.other_failures], 5)}."
 
     def _assemble(self, session: pytest.Session, entries: list[CaseEntry]) -> Results:
         options = self._options

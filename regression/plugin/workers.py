@@ -8,9 +8,8 @@ from typing import Any
 
 import pytest
 
-from regression.core import process
+from regression.core import phrases, process
 from regression.plugin.options import DEALT, PluginOptions
-from regression.report import units
 
 # Each crash costs one case, so a run need not stop at xdist's default of four per worker.
 _WORKER_RESTARTS = "1000"
@@ -87,5 +86,5 @@ def stale_checkout(report: pytest.TestReport) -> str | None:
         return None
     return (
         f"The checkout of the worker on {spec.ssh or spec.socket or spec.chdir or spec.id} differs "
-        f"from this one in {units.first(names, 5)}. Update it."
+        f"from this one in {phrases.first(names, 5)}. Update it."
     )

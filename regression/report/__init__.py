@@ -1,5 +1,5 @@
 """How verdicts are shown: terminal, JSON, JUnit, Markdown and HTML."""
 
-from regression.report.store import read
+from regression.report.store import read, withdraw, write
 
-__all__ = ["read"]
+__all__ = ["read", "withdraw", "write"]

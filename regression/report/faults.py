@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from regression.core.entry import FAILING, CaseEntry
 
+# One break and its fix are two turns.
+_FLAKY_TURNS, _FLAKY_WINDOW = 3, 10
 _PHASES = {
     "compare": "wrong results",
     "golden": "a difference from the golden",
@@ -49,3 +53,12 @@ def of(entry: CaseEntry) -> list[FaultKind]:
             if phase != "growth":
                 kinds.append(FaultKind(f"{_PHASES.get(phase, phase)} in {name}", name))
     return list(dict.fromkeys(kinds)) or [FaultKind("a failure")]
+
+
+def come_and_go(entries: Sequence[CaseEntry]) -> bool:
+    """Whether the case is flaky. A run without a stage is no pass of that stage, and no failure if strict."""
+    runs = [(entry, [kind for kind in of(entry) if kind.is_tested_by(entry)]) for entry in entries]
+    runs = [(entry, kinds) for entry, kinds in runs if entry["outcome"] != "skipped"]
+    recent = {kind for _, kinds in runs[-_FLAKY_WINDOW:] for kind in kinds}
+    failed = [bool(kinds) for entry, kinds in runs if kinds or all(one.is_tested_by(entry) for one in recent)]
+    return sum(a != b for a, b in itertools.pairwise(failed[-_FLAKY_WINDOW:])) >= _FLAKY_TURNS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from regression.core import phrases
 from regression.core.entry import CaseEntry
 from regression.report import units
 from regression.report.matrix import is_exact
@@ -113,4 +114,4 @@ def grown_layers(old: CaseEntry, new: CaseEntry, unit: Unit, percent: float = 0)
     grown = [node for node, gain in gains.items() if 100 * gain > percent * before.get(node, 0)] or gains
     most_first = sorted(grown, key=gains.__getitem__, reverse=True)
     texts = [f"'{node}' {units.rise(before.get(node, 0), after[node])}" for node in most_first]
-    return units.first(texts, _LAYERS_NAMED)
+    return phrases.first(texts, _LAYERS_NAMED)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from regression.core import phrases
 from regression.core.entry import CaseEntry
 from regression.report import figures, setups, units
 from regression.report.past import Past
@@ -35,7 +36,7 @@ def enforce(entry: CaseEntry, past: Past, percent: float) -> str | None:
     lines += [f"Changed since then: {', '.join(tools)}."] if tools else []
     accept = "make this run the baseline" if past.given else "run once without that option"
     lines.append(f"--regression-max-growth allows {percent:g}%. To accept the growth, {accept}.")
-    text = f"{entry['case']} [{entry['platform']}] " + "\n    ".join(map(units.printable, lines))
+    text = f"{entry['case']} [{entry['platform']}] " + "\n    ".join(map(phrases.printable, lines))
     if entry["outcome"] == "xfailed":  # What was expected to fail is not why the case fails now.
         entry.setdefault("notes", []).extend(entry.pop("failures", []))
     entry["outcome"] = "failed"

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from regression.core import phrases
 from regression.core.entry import CaseEntry, Results, identity
 from regression.core.errors import DataError
 from regression.core.files import PARTIAL_SUFFIX
-from regression.report import figures, store, units
+from regression.report import figures, store
 from regression.report.past import Past
 
 RUNS_PER_CASE = 100
@@ -95,6 +96,6 @@ def _slim(entry: CaseEntry) -> CaseEntry:
     slim = cast(CaseEntry, _without_bulk(entry))
     slim["comparisons"] = [_without_bulk(each) for each in entry["comparisons"]]
     slim["divergences"] = []
-    slim["failures"] = [units.shortened(text, 300) for text in entry.get("failures", [])[:1]]
+    slim["failures"] = [phrases.shortened(text, 300) for text in entry.get("failures", [])[:1]]
     slim["layer_costs"] = figures.layer_costs(entry)
     return slim

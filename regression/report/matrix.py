@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from regression.core import phrases
 from regression.core.entry import FAILING, CaseEntry, ComparisonEntry, Results, StageEntry, identity
 from regression.core.result import STAGES
 from regression.report import measures, units
@@ -61,13 +62,13 @@ class MatrixRow(NamedTuple):
         first = next((each for each in divergences if each.get("first")), next(iter(divergences), None))
         if first and "grown" not in entry:
             place = "somewhere from" if "suspects" in first else "at"
-            node = units.shortened(first["node"], 120)
+            node = phrases.shortened(first["node"], 120)
             return f"{first['stage']} first differs {place} {node}; cause: {first['cause']}"
         text = [*entry.get("failures", []), entry.get("reason", "")][0]
         lines = text.removeprefix(f"{entry['case']} [{entry['platform']}] ").strip().splitlines()
         shown = 2 if "grown" in entry else 1  # The second line of a growth names the layers.
         words = [line.strip() for line in lines[:shown]] + (["..."] if lines[shown:] else [])
-        return units.shortened(" ".join(words), 300)
+        return phrases.shortened(" ".join(words), 300)
 
 
 def headings(entries: Iterable[CaseEntry]) -> tuple[str, ...]:
@@ -94,7 +95,7 @@ def skips(shown: Iterable[MatrixRow]) -> list[str]:
     """A line for each reason."""
     reasons = by_text((row.name, row.why or "no reason was given") for row in shown if row.idle)
     return [
-        f"{units.plural(len(names), 'case')} skipped: {reason} ({units.first(names, 3)})"
+        f"{phrases.plural(len(names), 'case')} skipped: {reason} ({phrases.first(names, 3)})"
         for reason, names in reasons.items()
     ]
 
@@ -107,7 +108,7 @@ def warnings_of(entry: CaseEntry) -> list[str]:
 
 def warnings(shown: Iterable[MatrixRow]) -> list[str]:
     texts = by_text((row.name, text) for row in shown for text in warnings_of(row.entry))
-    return [f"{units.first(names, 3)}: {text}" for text, names in texts.items()]
+    return [f"{phrases.first(names, 3)}: {text}" for text, names in texts.items()]
 
 
 def counters_of(entry: CaseEntry) -> dict[str, float]:
@@ -149,9 +150,9 @@ def _row(entry: CaseEntry, heading: str, with_device: bool) -> MatrixRow:
     name = f"{entry['case']}-{entry['platform']}"
     ram = counters_of(entry).get("ram_bytes")
     share = "-" if entry["device_mac_share"] is None else units.share(entry["device_mac_share"])
-    cpu_nodes = (units.plural(len(entry["cpu_nodes"]), "CPU node"),) if entry["cpu_nodes"] else ()
+    cpu_nodes = (phrases.plural(len(entry["cpu_nodes"]), "CPU node"),) if entry["cpu_nodes"] else ()
     return MatrixRow(
-        units.printable(f"{name} on {entry['device']}" if with_device and entry["device"] else name),
+        phrases.printable(f"{name} on {entry['device']}" if with_device and entry["device"] else name),
         entry,
         [_cell(entry, stage) for stage in STAGES],
         work(entry, heading),
@@ -235,7 +236,7 @@ def tally(entries: Iterable[CaseEntry]) -> dict[str, int]:
 def headline(results: Results) -> tuple[str, str]:
     """The run's verdict as a kind of cell, and in words. It is "passed" only for a whole run that checked."""
     entries = results["cases"]
-    counts, cases = tally(entries), units.plural(len(entries), "case")
+    counts, cases = tally(entries), phrases.plural(len(entries), "case")
     if failing := sum(counts.get(outcome, 0) for outcome in FAILING):
         return "failed", f"{failing:,} of {cases} failed"
     tone = "failed" if results.get("problems") else "absent"

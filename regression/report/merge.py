@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from regression.core import cache
+from regression.core import cache, phrases
 from regression.core.entry import CaseEntry, ChangeEntry, Results, ShardEntry, identity, places
 from regression.core.errors import DataError
-from regression.report import baseline, store, units
+from regression.report import remarks, store, units
 
 _MISSING = "No report was given for shard"
 
@@ -70,7 +70,7 @@ def _missing(shards: Sequence[ShardEntry]) -> Iterator[str]:
         sets.setdefault((each["count"], each["device"], each.get("selection")), set()).add(each["index"])
     for (count, device, _), given in sets.items():
         if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in given]:
-            text = f"{_MISSING} {units.first(absent, 10)}{f' on {device}' if device else ''}"
+            text = f"{_MISSING} {phrases.first(absent, 10)}{f' on {device}' if device else ''}"
             if sum(key[:2] == (count, device) for key in sets) > 1:
                 text += (
                     f" of the tests that shard {min(given)}/{count} selected. "
@@ -87,7 +87,7 @@ def _changes(runs: Sequence[Results], origins: Mapping[tuple[str, str, str], int
         for change in run.get("changes", [])
         if origins.get(identity(change), number) == number
     }
-    return baseline.in_order(kept.values())
+    return remarks.in_order(kept.values())
 
 
 def carry_reproducers(entry: CaseEntry, source: Path, folder: Path) -> None:

@@ -11,11 +11,12 @@ from typing import Any
 from regression import __version__
 from regression.core import templating
 from regression.core.entry import CaseEntry, ChangeEntry, Results, identity
+from regression.core.phrases import printable, shortened
 from regression.report import matrix, measures, remarks, units
-from regression.report.baseline import listed, news
 from regression.report.remarks import Remark
-from regression.report.units import printable, shortened
 
+# What has a meaning anywhere, an underscore that is not inside a word, and the start of a quote or list.
+_MARKUP = r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+>]"
 _URGENCY = {"failed": 0, "warned": 1}
 _FILTERED = ("new failure", "stopped running", "drift", "flaky", "warning", "fixed", "changed", "new")
 
@@ -54,8 +55,8 @@ def _context(results: Results) -> dict[str, Any]:
         "tally": matrix.tally(results["cases"]),
         "headings": matrix.headings(results["cases"]),
         "rows": rows,
-        "changes": listed(results["changes"]) if "changes" in results else None,
-        "news": news(results["changes"]) if "changes" in results else None,
+        "changes": remarks.listed(results["changes"]) if "changes" in results else None,
+        "news": remarks.news(results["changes"]) if "changes" in results else None,
         "absent": [each for each in results.get("changes", []) if each["kind"] == "absent"],
         "remarks": said,
         "remark_counts": {kind: kinds[kind] for kind in _FILTERED if kinds[kind]},
@@ -86,7 +87,6 @@ def _chips(rows: list[matrix.MatrixRow]) -> dict[str, Any]:
 
 
 def _markdown(text: str) -> str:
-    """Text that stays text in a table cell. An underscore inside a word has no meaning, so it is left."""
-    short = printable(shortened(text, 300))
-    escaped = re.sub(r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", short)
+    """Text that stays text in a table cell or an item of a list."""
+    escaped = re.sub(_MARKUP, r"\\\g<0>", printable(shortened(text, 300)).strip())
     return escaped.replace("&", "&amp;").replace("<", "&lt;")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -17,16 +16,13 @@ from regression.core.entry import (
     identity,
     places,
 )
-from regression.report import baseline, figures, timeline, units
-from regression.report.faults import has_run
+from regression.report import faults, figures, remarks, timeline, units
 from regression.report.timeline import Onset, RunStep
 from regression.targets import boards
 
 _RUNS_DRAWN = 100
 _CHARTED = ("dB", "accuracy", "metric", *figures.COSTS)
 _EVENTS_KEPT = 20
-# One break and its fix are two turns.
-_FLAKY_TURNS, _FLAKY_WINDOW = 3, 10
 
 Record = tuple[Results, CaseEntry]
 
@@ -75,11 +71,10 @@ class Past:
 
     def expected_costs(self, entry: CaseEntry) -> Iterator[str]:
         """What each stage that ran reported when it last ran."""
-        for stage in filter(lambda name: has_run(entry, name), entry["stages"]):
-            last = next((old for _, old in reversed(self._baseline.of(entry)) if has_run(old, stage)), None)
-            yield from (
-                name for name in (figures.costs(last) if last else ()) if name.startswith(f"{stage} ")
-            )
+        for stage in entry["stages"]:
+            earlier = [old for _, old in self._baseline.of(entry) if faults.has_run(old, stage)]
+            if earlier and faults.has_run(entry, stage):
+                yield from (name for name in figures.costs(earlier[-1]) if name.startswith(f"{stage} "))
 
     def annotate(self, results: Results) -> None:
         """Add the changes since the baseline, and each case's history."""
@@ -93,9 +88,7 @@ class Past:
                 runs |= {run["id"]: _described(run) for run, _ in records if run["id"] not in runs}
             if self.given:
                 last = timeline.steps([*(old for _, old in self._baseline.of(entry)), entry])[-1]
-                dated = [
-                    (one, _beginning(one, steps) or _on_last_run(steps, onset)) for one, onset in last.changes
-                ]
+                dated = [(one, _beginning(one, steps, onset.tools)) for one, onset in last.changes]
             else:
                 dated = steps[-1].changes
             changes += [_told(change, onset, records) for change, onset in dated]
@@ -106,7 +99,7 @@ class Past:
             absent = [
                 timeline.outcome_change("absent", old, old["outcome"], None) for old in self._absent(results)
             ]
-            results["changes"] = baseline.in_order([*changes, *absent])
+            results["changes"] = remarks.in_order([*changes, *absent])
 
     def _absent(self, results: Results) -> list[CaseEntry]:
         """The cases of the baseline, or of the history's latest run with all its shards, that did not run."""
@@ -127,8 +120,8 @@ def _described(run: Results) -> RunEntry:
     return cast(RunEntry, {key: values[key] for key in RunEntry.__annotations__ if key in values})
 
 
-def _beginning(change: ChangeEntry, steps: Sequence[RunStep]) -> Onset | None:
-    """Where the metric took its largest step this way since it last had the baseline's value."""
+def _beginning(change: ChangeEntry, steps: Sequence[RunStep], tools: list[str]) -> Onset:
+    """Where the metric took its largest step this way since it had the baseline's value, or else this run."""
     found = []
     for step in reversed(steps[1:]):
         for earlier, onset in step.changes:
@@ -138,12 +131,7 @@ def _beginning(change: ChangeEntry, steps: Sequence[RunStep]) -> Onset | None:
                     return steps[-1].failure
                 if earlier["before"] == change["before"] and change["kind"] != "changed":
                     return max(found, key=lambda sized: sized[0])[1]
-    return None
-
-
-def _on_last_run(steps: Sequence[RunStep], onset: Onset) -> Onset:
-    """For a change since a given baseline that the history cannot date."""
-    return Onset(len(steps) - 1, len(steps) - 1, onset.tools)
+    return Onset(len(steps) - 1, len(steps) - 1, tools)
 
 
 def _span(onset: Onset, records: Sequence[Record]) -> str:
@@ -159,7 +147,8 @@ def _told(change: ChangeEntry, onset: Onset, records: Sequence[Record]) -> Chang
     if not onset.is_range and onset.first_with < len(records) - 1:
         told["text"] += f"; began on {units.run(records[onset.first_with][0])}"
     if onset.tools:
-        baseline.blame_tools(told, onset.tools)
+        told["tools"], told["summary"] = onset.tools, told["text"]
+        told["text"] += f"; changed: {', '.join(onset.tools)}"
     return told
 
 
@@ -178,13 +167,12 @@ def _history(records: Sequence[Record], steps: Sequence[RunStep]) -> HistoryEntr
                 chart = lines.setdefault(f"metric {name.partition(' ')[2]}" if unit == "metric" else unit, {})
                 (chart.get(name) or chart.setdefault(name, [None] * len(steps)))[index] = value
     events = [_event(position, step.changes, records) for position, step in enumerate(steps)]
-    failed = [outcome in FAILING for outcome in outcomes if outcome != "skipped"][-_FLAKY_WINDOW:]
     history = HistoryEntry(
         runs=[run["id"] for run, _ in records],
         outcomes=outcomes,
         figures=lines,
         events=[event for event in events[1:] if event["texts"]][-_EVENTS_KEPT:],
-        flaky=sum(a != b for a, b in itertools.pairwise(failed)) >= _FLAKY_TURNS,
+        flaky=faults.come_and_go([entry for _, entry in records]),
     )
     if onset := steps[-1].failure:
         history["since"] = events[onset.first_with] | {"tools": onset.tools}

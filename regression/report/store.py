@@ -30,6 +30,10 @@ INTERRUPTED = "was interrupted."
 NO_PAGE = f"<!DOCTYPE html><title>No report</title><h1>No report</h1><p>{UNFINISHED}</p>"
 
 
+def write(folder: Path, entries: Iterable[CaseEntry], *, templates: Path | None = None) -> None:
+    save(folder, assemble(entries), templates)
+
+
 def assemble(entries: Iterable[CaseEntry]) -> Results:
     now = datetime.now(UTC)
     return {

@@ -12,9 +12,9 @@ from regression.campaigns.sweep.campaign import CASE_NAME, CASES, COLUMNS
 from regression.core import files, process, templating
 from regression.core.errors import SettingsError
 from regression.core.masking import masked
+from regression.core.phrases import first, plural, printable
 from regression.report import store
 from regression.report.terminal import aligned
-from regression.report.units import first, plural, printable
 
 _FILE = "sweep.json"
 _NAMED = 12

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from regression.core.entry import CaseEntry, Results
+from regression.core.phrases import first, printable, shortened
 from regression.report import matrix, measures, remarks
-from regression.report.baseline import listed
-from regression.report.units import first, printable, shortened
 
 _NODES_SHOWN = 8
 
@@ -49,7 +48,7 @@ def changes(results: Results) -> list[str]:
     """What differs from the baseline. Empty where there is none."""
     if "changes" not in results:
         return []
-    found = [(change.kind, change.name, change.text) for change in listed(results["changes"])]
+    found = remarks.listed(results["changes"])
     return aligned([("change", "case", ""), *found]) if found else ["Nothing changed since the baseline."]
 
 

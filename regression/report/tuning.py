@@ -10,8 +10,9 @@ from regression.campaigns.tune.campaign import Tuned
 from regression.campaigns.tune.search import Step
 from regression.campaigns.tune.trials import Trial
 from regression.campaigns.tune.tuning import leaves
+from regression.core.phrases import plural, printable, shortened
 from regression.report import terminal
-from regression.report.units import growth, plural, printable, shortened
+from regression.report.units import growth
 
 _LONGEST_NAME = 48
 

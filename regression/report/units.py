@@ -1,10 +1,9 @@
-"""Numbers and names as every report prints them."""
+"""Numbers and runs as every report prints them."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
 
 from regression.core.entry import RunEntry
 
@@ -46,14 +45,11 @@ def short_hash(text: str) -> str:
 
 def run(entry: RunEntry) -> str:
     """Such as "run 412 of 2026-03-01 02:17 UTC, commit 0a1b2c3d"."""
-    name = (
-        f"run {entry['number']}"
-        if "number" in entry
-        else "the run"
-        if "created" in entry
-        else "an earlier run"
-    )
-    name += f" of {entry['created'][:16].replace('T', ' ')} UTC" if "created" in entry else ""
+    name = "the run" if "created" in entry else "an earlier run"
+    if "number" in entry:
+        name = f"run {entry['number']}"
+    if "created" in entry:
+        name += f" of {entry['created'][:16].replace('T', ' ')} UTC"
     return name + (f", commit {short_hash(entry['commit'])}" if "commit" in entry else "")
 
 
@@ -62,20 +58,3 @@ def span(last_without: RunEntry, first_with: RunEntry) -> str:
     start, end = (short_hash(entry.get("commit", "")) for entry in (last_without, first_with))
     commits = f"in commits {start}..{end}, " if start and end and start != end else ""
     return f"began somewhere {commits}after {run(last_without)}"
-
-
-def first(texts: Sequence[str], limit: int) -> str:
-    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
-
-
-def printable(text: str) -> str:
-    """A name from a model may hold line breaks or escape sequences."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

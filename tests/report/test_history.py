@@ -132,6 +132,19 @@ def test_a_case_that_passes_and_fails_by_turns_is_marked(tmp_path, outcomes, fla
     assert ("by turns" in (tmp_path / "summary.md").read_text()) is flaky
 
 
+@pytest.mark.parametrize(
+    ("kinds", "flaky"), [("fnfnf", False), ("nfpf", False), ("psps", False), ("fnnpnnfnnnnnnp", True)]
+)
+def test_a_night_without_the_board_is_no_turn(tmp_path, kinds, flaky):
+    """The board fails, passes, is not there, or is not there in a strict run."""
+    night = {"f": failing("kws"), "p": passing(), "n": passing(), "s": passing(outcome="failed")}
+    night["f"]["stages"]["hardware"]["failed_phases"] = ["compare"]
+    night["n"]["stages"]["hardware"]["status"] = "skipped"
+    night["s"]["stages"]["hardware"] |= {"status": "skipped", "failed_phases": ["run"]}
+    (entry,) = nights(tmp_path, *([night[kind]] for kind in kinds))["cases"]
+    assert entry["history"]["flaky"] is flaky
+
+
 def test_a_crash_that_named_no_device_stays_in_its_cases_history(tmp_path):
     crashed = passing(outcome="error", device=None, stages={})
     (entry,) = nights(tmp_path, [passing()], [crashed], [crashed], [passing()])["cases"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection
 
+from regression.core.phrases import short
 from regression.diagnose import spans
 from regression.diagnose.cutting.cuts import Cut, CutBench, NoAnswerError
-from regression.diagnose.phrases import short
 from regression.graph import Graph, Node
 from regression.graph.traits import Trait, has
 

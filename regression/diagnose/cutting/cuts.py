@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from regression.core.compare import Rule, Values, compare, snr_db
+from regression.core.phrases import shortened
 from regression.core.progress import progress
 from regression.core.result import Array, Origin, Tensors
 from regression.core.trace import Trace, same
@@ -31,7 +32,7 @@ class NoAnswerError(Exception):
     """A cut says nothing. It is `final` if no other cut would either."""
 
     def __init__(self, reason: str, *, final: bool = False) -> None:
-        super().__init__(reason.strip().partition("\n")[0][:_LONGEST_REASON].rstrip("."))
+        super().__init__(shortened(reason.strip().partition("\n")[0], _LONGEST_REASON).rstrip("."))
         self.final = final
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from regression.core.compare import Rule
 from regression.core.compare.tolerance import GOOD_SNR_DB
+from regression.core.phrases import plural
 from regression.core.result import Result
 from regression.core.trace import Trace, same
 from regression.diagnose import causes, evidence, explainers, location
@@ -17,7 +18,6 @@ from regression.diagnose.divergence import Divergence, Explanation, Suspects
 from regression.diagnose.isolation import Isolation
 from regression.diagnose.location import Inquiry
 from regression.diagnose.mismatch import Budget, Mismatch
-from regression.diagnose.phrases import counted
 from regression.graph import Graph, Node
 from regression.model import cutting
 
@@ -143,7 +143,7 @@ def _bisect(inquiry: Inquiry, bench: CutBench, bisection: Bisection) -> Narrowed
     # The cut file may name its node otherwise, so the whole model's takes its place.
     own, node = alone.divergences[0], bisection.nodes[-1]
     own = replace(own, suspects=Suspects((node,), unseen), explanation=replace(own.explanation, node=node))
-    builds = counted(bench.builds, "build")
+    builds = plural(bench.builds, "build")
     lines = (
         f"Found by cutting the model, in {builds}. The node is wrong alone, on the reference's inputs.",
         bench.changes(cut),

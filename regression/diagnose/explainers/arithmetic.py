@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from regression.core.errors import RegressionError
+from regression.core.phrases import plural
 from regression.core.result import Array, Tensors
 from regression.core.trace import same, take
 from regression.diagnose import causes, spans
@@ -23,7 +24,6 @@ from regression.diagnose.explainers.replay import Agreement, replay_each
 from regression.diagnose.explainers.span_replay import SpanReplay
 from regression.diagnose.isolation import Isolation
 from regression.diagnose.location import Inquiry
-from regression.diagnose.phrases import counted
 from regression.diagnose.reruns import SECOND
 from regression.diagnose.spans import Span
 from regression.graph import Graph, Node
@@ -237,7 +237,7 @@ class _HypothesisSearch:
                 [node], fewest = starts, min(len(hypothesis.nodes) for hypothesis in fitting)
                 notes.append(f"replayed in {fewest} nodes" if fewest > 1 else "replayed in this node alone")
         subject = "this reproduces" if len(named) == 1 else "no sample tells these apart: each reproduces"
-        notes.append(f"{subject} it bit for bit on {counted(tally.samples, 'sample')}")
+        notes.append(f"{subject} it bit for bit on {plural(tally.samples, 'sample')}")
         return Explanation(named, tuple(notes), node)
 
 

@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from regression.core.errors import RegressionError
+from regression.core.phrases import plural
 from regression.core.result import Array
 from regression.core.trace import same
-from regression.diagnose.phrases import counted
 
 # A stage that also rounds in its own way cannot be reproduced exactly. What is left of its error must then
 # be this many times smaller in power than the error was, and than the change from sample to sample.
@@ -116,7 +116,7 @@ class Agreement:
         return Agreement(*(np.concatenate(pair) for pair in zip(*sides, strict=True)))
 
     def __str__(self) -> str:
-        samples = counted(len(self.actual), "sample")
+        samples = plural(len(self.actual), "sample")
         if self.is_exact:
             return f"this reproduces it bit for bit on {samples}"
         return f"this lowers the error by {10 * np.log10(self.error / self.residual):.0f} dB on {samples}"
