@@ -143,6 +143,11 @@ def entry(kind: str, key: str, make: Callable[[Path], object]) -> Path:
     return folder
 
 
+def file_entry(kind: str, name: str, key: object, content: Callable[[], bytes]) -> Path:
+    """An `entry` that is one file. `key` is anything that `digest` takes."""
+    return entry(kind, digest(key, name), lambda folder: (folder / name).write_bytes(content())) / name
+
+
 def watched_entry(
     kind: str, key: str, make: Callable[[Path], Read | None], state_of: Callable[[Read], object]
 ) -> Path:

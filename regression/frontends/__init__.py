@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from regression.core import cache, versions, worker
+from regression.core import cache, worker
 from regression.core.errors import ModelError, SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.progress import progress
@@ -23,21 +23,9 @@ from regression.frontends.description import (
     StaticCopy,
     shape_text,
 )
-from regression.frontends.limits import check_size
+from regression.frontends.limits import check_files, check_size
 
-__all__ = [
-    "Cutter",
-    "Description",
-    "FilePort",
-    "FloatRuntime",
-    "cutter",
-    "describe",
-    "ended_at",
-    "is_program",
-    "open_runtime",
-    "read_graph",
-    "write_static",
-]
+__all__ = ["Cutter", "Description", "FilePort", "FloatRuntime"]
 
 _EXPORT = "Give an ONNX or TFLite file, or the .pt2 file that torch.export.save writes"
 _SOURCE = "Name the model that it was made from"
@@ -62,20 +50,14 @@ def describe(path: Path, shapes: Shapes | None = None) -> Description:
     frontend = _frontend(path)
     settled = _settled(path, shapes) if shapes else {}
 
-    def make(folder: Path) -> list[str]:
+    def make(folder: Path) -> Sequence[Path]:
         worker.start()  # It starts while the frontend's libraries are imported.
         with progress(f"reading {path.name}"):
-            stored = frontend.describe(path, settled).to_json(path.parent)
-        (folder / "description.json").write_text(json.dumps(stored), encoding="utf-8")
-        return list(stored["files"])
+            found: Description = frontend.describe(path, settled)
+        (folder / "description.json").write_text(json.dumps(found.to_json(path.parent)), encoding="utf-8")
+        return found.files
 
-    def beside(names: list[str]) -> list[Path]:
-        """External data may hold a scale or a shape."""
-        files = [path.parent / name for name in names]
-        _check_files(path, files)
-        return files
-
-    folder = cache.watched_entry("description", cache.digest(path, settled), make, beside)
+    folder = _entry("description", path, settled, make)
     return Description.from_json(json.loads((folder / "description.json").read_bytes()), path.parent)
 
 
@@ -90,14 +72,14 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str] = ()) ->
             f"{path} was compiled by Vela, so its layers are an opaque Ethos-U command stream. "
             "Give the model that Vela was run on."
         )
-    frontend, settled, forced = _frontend(path), _input_shapes(path, description), sorted(force_float)
-    code = [versions.of("onnx"), versions.of("onnxruntime")]
+    _require_static(path, description)
+    frontend, settled, forced = _frontend(path), description.input_shapes, sorted(force_float)
 
     def make(folder: Path) -> None:
         with progress(f"translating {path.name}"):
             store.save(with_wide_results(frontend.read_graph(path, settled, forced)), folder / "graph.npz")
 
-    folder = cache.entry("source", cache.digest(path, description.files, settled, forced, code), make)
+    folder = cache.entry("source", cache.digest(path, description.files, settled, forced), make)
     return store.load(folder / "graph.npz")
 
 
@@ -105,8 +87,13 @@ def open_runtime(
     path: Path, shapes: Shapes, *, threads: int = 1, provider: str | None = None
 ) -> FloatRuntime:
     """The untouched file in its own runtime."""
-    settled = _input_shapes(path, describe(path, shapes))
-    runtime: FloatRuntime = _frontend(path).open_runtime(path, settled, threads=threads, provider=provider)
+    description = describe(path, shapes)
+    _require_static(path, description)
+    if description.format != "onnx" and provider not in (None, "CPUExecutionProvider"):
+        raise SettingsError(
+            f"Only ONNX Runtime has providers, so {path} has no provider {provider!r}. Remove that key."
+        )
+    runtime: FloatRuntime = _frontend(path).open_runtime(path, description, threads, provider)
     return runtime
 
 
@@ -126,29 +113,24 @@ def cutter(path: Path, graph: Graph) -> Cutter:
 
 def ended_at(path: Path, outputs: Sequence[str]) -> Path:
     """A copy with these outputs, and with only the nodes and inputs that they need."""
-    editing, files = _editing(path), _data_files(path)
-
-    def make(folder: Path) -> None:
-        editing.end_at(path, folder / path.name, list(dict.fromkeys(outputs)))
-
-    return cache.entry("ended", cache.digest(path, files, path.name, outputs), make) / path.name
+    editing, ends = _editing(path), list(dict.fromkeys(outputs))
+    made = _entry("ended", path, [path.name, ends], lambda at: editing.end_at(path, at / path.name, ends))
+    return made / path.name
 
 
-def _data_files(path: Path) -> Sequence[Path]:
-    """Without `describe`, which refuses the very models that need a cut."""
+def _entry(kind: str, path: Path, settings: object, make: Callable[[Path], Sequence[Path]]) -> Path:
+    """A cache entry made from a model. `make` returns the model's data files, which then count too."""
 
-    def make(folder: Path) -> None:
-        from regression.frontends.onnx.file import ModelFile
+    def fill(folder: Path) -> list[str]:
+        return [file.relative_to(path.parent).as_posix() for file in make(folder)]
 
-        names = [file.relative_to(path.parent).as_posix() for file in ModelFile.load(path).files]
-        (folder / "files.json").write_text(json.dumps(names), encoding="utf-8")
+    def beside(names: list[str]) -> list[Path]:
+        files = [path.parent / name for name in names]
+        if files:
+            check_files(path, files)  # They may have gone since.
+        return files
 
-    if _format(path) != "onnx":
-        return ()
-    listing = cache.entry("files", cache.digest(path), make) / "files.json"
-    files = [path.parent / name for name in json.loads(listing.read_bytes())]
-    _check_files(path, files)
-    return files
+    return cache.watched_entry(kind, cache.digest(path, settings), fill, beside)
 
 
 def is_program(path: Path) -> bool:
@@ -229,19 +211,10 @@ def _settled(path: Path, shapes: Shapes) -> dict[str, tuple[int, ...]]:
     return settled
 
 
-def _input_shapes(path: Path, description: Description) -> dict[str, tuple[int, ...]]:
+def _require_static(path: Path, description: Description) -> None:
     for port in description.inputs:
         if None in port.shape:
             raise SettingsError(
                 f"Input {port.name!r} of {path} has dynamic dimensions: {shape_text(port.shape)}. "
                 "Give samples, or its shape under [shapes]."
             )
-    return {port.name: tuple(size or 0 for size in port.shape) for port in description.inputs}
-
-
-def _check_files(path: Path, files: Sequence[Path]) -> None:
-    # A cached description says nothing of the files beside the model, which may have gone since.
-    if files:
-        from regression.frontends.onnx.external import check_files
-
-        check_files(path, files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,13 +44,16 @@ class Description:
     compiled: bool = False
     other_signatures: tuple[str, ...] = ()
 
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {port.name: tuple(size or 0 for size in port.shape) for port in self.inputs}
+
     def to_json(self, folder: Path) -> dict[str, Any]:
         """Files are stored relative to the model's folder, because equal models share a cache entry."""
         return vars(self) | {
             "inputs": [_port_to_json(port) for port in self.inputs],
             "outputs": [_port_to_json(port) for port in self.outputs],
             "files": [file.relative_to(folder).as_posix() for file in self.files],
-            "operators": dict(self.operators),
         }
 
     @classmethod
@@ -72,32 +76,27 @@ def _port_from_json(name: str, shape: list[int | None], dtype: str, quantization
     return FilePort(name, tuple(shape), np.dtype(dtype), quantization and Quantization.of(quantization))
 
 
-class FloatRuntime(Protocol):
-    """The file's own runtime."""
+class FloatRuntime(ABC):
+    """A whole file in its own runtime. Samples have no leading axis, and tensors are typed as in the file."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    distribution: str
+    version: str
+    quantization: Mapping[str, Quantization]
+    """The parameters of the integer tensors that it returns."""
 
-    @property
-    def distribution(self) -> str: ...
-
-    @property
-    def version(self) -> str: ...
-
-    @property
-    def quantization(self) -> Mapping[str, Quantization]:
-        """The parameters of the integer tensors that `run` returns."""
-
-    def reset(self) -> None:
-        """Forget any state that the model keeps between samples."""
-
-    def run(self, sample: Mapping[str, Array], every_tensor: bool = False) -> dict[str, Array]:
-        """One sample, with no leading axis. Tensors are typed as in the file."""
-
+    @abstractmethod
     def run_each(
         self, samples: Sequence[Mapping[str, Array]], every_tensor: bool = False
     ) -> list[dict[str, Array]]:
         """Samples that have nothing to do with each other: each starts from a reset."""
+
+    def run(self, sample: Mapping[str, Array], every_tensor: bool = False) -> dict[str, Array]:
+        """The next sample of a sequence."""
+        return self.run_each([sample], every_tensor)[0]
+
+    def reset(self) -> None:  # noqa: B027 (only a TFLite file has variables)
+        """Forget any state that the model keeps between samples."""
 
 
 class Cutter(Protocol):

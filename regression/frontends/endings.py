@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from regression.core.errors import SettingsError, suggest
+from regression.frontends.walks import Wired, downstream
 
 
-class Wiring(NamedTuple):
-    """One operator, by the tensors that it reads and writes. Those that `block` must be cut off."""
-
-    reads: Sequence[str]
-    writes: Sequence[str]
-    blocks: bool
-
-
-def advice(links: Iterable[Wiring], inputs: Collection[str], outputs: Sequence[str]) -> str:
-    """A sentence with the line to write in the case. `links` are in the order in which they run."""
-    computed, lost, ends = set(inputs), set[str](), list[str]()
-    for link in links:
-        if link.blocks or not lost.isdisjoint(link.reads):
-            lost.update(link.writes)
-            ends += link.reads
-        elif not computed.isdisjoint(link.reads):
-            computed.update(link.writes)
-    ends = [name for name in dict.fromkeys([*ends, *outputs]) if name in computed and name not in inputs]
+def advice(
+    nodes: Sequence[Wired], blocking: Collection[Wired], inputs: Collection[str], outputs: Sequence[str]
+) -> str:
+    """A sentence with the line to write in the case, which cuts the `blocking` nodes off."""
+    lost = downstream(nodes, lambda node: node in blocking)
+    kept = [node for node in nodes if node not in lost]
+    from_inputs = downstream(kept, lambda node: any(name in inputs for name in node.inputs))
+    computed = {name for node in from_inputs for name in node.outputs}
+    wanted = dict.fromkeys([*(name for node in lost for name in node.inputs), *outputs])
+    ends = [name for name in wanted if name in computed]
     if not ends:
         return "Nothing is computed before it, so name the model that this one was made from."
     return f"To cut the model before it, write in the case: outputs = {json.dumps(ends, ensure_ascii=False)}"

@@ -6,11 +6,11 @@ The rules read the graph's structure and never the samples, so a model has the s
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from regression.core.ir import Graph, Node
+from regression.frontends.walks import downstream, readers, upstream
 from regression.graph import ops
-from regression.graph.sharing import readers
 from regression.graph.traits import Trait, has
 
 _SQUARES = "a sum of squares or exponentials spans more than integer codes resolve"
@@ -49,7 +49,7 @@ def _float_device_nodes(graph: Graph) -> list[Node]:
 
 def _read_finely(graph: Graph, nodes: list[Node]) -> list[Node]:
     """The layers, and the moves and sums after them, whose results end only in a norm or a sum of squares."""
-    read_by = readers(graph)
+    read_by = readers(graph.nodes)
     fine = {node for node in graph.nodes if node.op == "cpu" and _magnifies(node)}
     found = []
     for node in reversed(nodes):
@@ -73,30 +73,8 @@ def _magnifies(node: Node) -> bool:
 
 
 def _feeders(graph: Graph, nodes: list[Node]) -> list[Node]:
-    after_layers = _downstream(_read_finely(graph, nodes), lambda node: has(node.op, Trait.WIDENS))
+    after_layers = downstream(_read_finely(graph, nodes), lambda node: has(node.op, Trait.WIDENS))
     return [node for node in after_layers if not has(node.op, Trait.WIDENS)]
-
-
-def _downstream(nodes: list[Node], starts: Callable[[Node], bool]) -> list[Node]:
-    """The nodes that start, and those that they reach without leaving `nodes`."""
-    reached: set[str] = set()
-    found = []
-    for node in nodes:
-        if starts(node) or not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-            found.append(node)
-    return found
-
-
-def _upstream(nodes: list[Node], ends: Callable[[Node], bool]) -> list[Node]:
-    """The nodes that end, and those that reach them without leaving `nodes`."""
-    needed: set[str] = set()
-    found = []
-    for node in reversed(nodes):
-        if ends(node) or not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
-            found.append(node)
-    return found[::-1]
 
 
 def _stranded_moves(graph: Graph, nodes: list[Node]) -> list[Node]:
@@ -113,8 +91,8 @@ def _stranded_moves(graph: Graph, nodes: list[Node]) -> list[Node]:
         if has(node.op, Trait.MOVES) and unrounded.issuperset(computed):
             unrounded.update(node.outputs)
             moves.append(node)
-    from_cpu = set(_downstream(moves, lambda node: not made.isdisjoint(node.inputs)))
-    return _upstream(
+    from_cpu = set(downstream(moves, lambda node: not made.isdisjoint(node.inputs)))
+    return upstream(
         moves, lambda node: node.outputs[0] in read or (node in from_cpu and node.outputs[0] in graph.outputs)
     )
 
@@ -135,14 +113,14 @@ def _sums_of_squares(graph: Graph, nodes: list[Node]) -> list[Node]:
         return has(node.op, Trait.PASSES_SUMS) or _widens(node)
 
     cheap = [node for node in nodes if work and sums(node)]
-    squared = _downstream(cheap, _widens)
-    summed = set(_downstream(squared, lambda node: has(node.op, Trait.SUMS)))
-    chain = _upstream(squared, lambda node: node in summed and _is_steep_at_zero(node))
+    squared = downstream(cheap, _widens)
+    summed = set(downstream(squared, lambda node: has(node.op, Trait.SUMS)))
+    chain = upstream(squared, lambda node: node in summed and _is_steep_at_zero(node))
     # In E[x^2] - E[x]^2, a rounded mean could make the variance negative.
     scaling = [node for node in nodes if node.op in ("reduce", "affine", "reshape")]
     read = {name for node in chain if _squares(node) for name in node.inputs}
-    means = _upstream(
-        _downstream(scaling, lambda node: node.op == "reduce"), lambda node: node.outputs[0] in read
+    means = upstream(
+        downstream(scaling, lambda node: node.op == "reduce"), lambda node: node.outputs[0] in read
     )
     return [*means, *chain]
 

@@ -29,5 +29,5 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str]) -> Grap
     return store.load(path)
 
 
-def open_runtime(path: Path, shapes: Shapes, *, threads: int, provider: str | None) -> FloatRuntime:
+def open_runtime(path: Path, description: Description, threads: int, provider: str | None) -> FloatRuntime:
     raise NotApplicableError(f"{path} is a saved integer graph, which has no float form.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from regression import frontends
 from regression.core import cache
-from regression.core.errors import DataError, ModelError
+from regression.core.errors import DataError, ModelError, SettingsError
 from regression.core.files import C_SOURCES
 from regression.core.progress import progress
 from regression.frontends.description import Shapes
@@ -47,9 +47,7 @@ def prepare(
     """
     path = unpacked(path)
     if signature is not None:
-        from regression.frontends.signatures import chosen
-
-        path = chosen(path, signature)
+        path = _with_signature(path, signature)
     if outputs:
         path = frontends.ended_at(path, outputs)
     if frontends.is_program(path) and not takes_programs():
@@ -64,23 +62,28 @@ def unpacked(path: Path) -> Path:
     """The TFLite file in a C source. Any other path stays as it is."""
     if path.suffix.lower() not in C_SOURCES or not path.is_file():
         return path
-    name = f"{path.stem}.tflite"
+    return cache.file_entry("unpacked", f"{path.stem}.tflite", path, lambda: _model_in(path))
 
-    def make(folder: Path) -> None:
-        with progress(f"reading {path.name}"):
-            (folder / name).write_bytes(_model_in(path))
 
-    return cache.entry("unpacked", cache.digest(path, name), make) / name
+def _with_signature(path: Path, signature: str) -> Path:
+    from regression.frontends.tflite.editing import with_signature
+
+    if frontends.describe(path).format != "tflite":
+        raise SettingsError(f"{path} is no TFLite file, so it has no signatures. Remove `signature`.")
+    return cache.file_entry(
+        "signature", path.name, [path, signature], lambda: with_signature(path, signature)
+    )
 
 
 def _model_in(path: Path) -> bytes:
     from regression.formats import c_arrays
 
     try:
-        arrays = c_arrays.find(path, path.read_text("utf-8-sig", errors="replace"))
-        models = {name: array for name, array in arrays.items() if array.first_bytes(8)[4:] == b"TFL3"}
-        if len(models) == 1:
-            return models.popitem()[1].parse().values.astype("uint8").tobytes()
+        with progress(f"reading {path.name}"):
+            arrays = c_arrays.find(path, path.read_text("utf-8-sig", errors="replace"))
+            models = {name: array for name, array in arrays.items() if array.first_bytes(8)[4:] == b"TFL3"}
+            if len(models) == 1:
+                return models.popitem()[1].parse().values.astype("uint8").tobytes()
     except DataError as error:
         raise ModelError(str(error)) from None
     if models:

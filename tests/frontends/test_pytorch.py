@@ -17,7 +17,7 @@ from tests.support.onnx_text import normal
 pytestmark = pytest.mark.toolchain("executorch")
 
 # Each of these operators changed in opset 18. The Pad comes first, since nncase and Hexagon get a mean
-# wrong by the share of the padding when it follows one.
+# wrong when it follows one: see cases/differences/padded_mean.
 CNN = """
 def forward(self, x):
     y = F.pad(x, (0, 2, 0, 2))
@@ -60,11 +60,11 @@ def test_an_export_that_is_one_percent_off_fails(project, network, monkeypatch):
     """Quantisation noise would hide that."""
     from regression.frontends.pytorch import tidying
 
-    def spoil(path):
-        model = onnx.load(path)
+    def spoil(content):
+        model = onnx.load_model_from_string(content)
         weights = model.graph.initializer[0]
         weights.raw_data = (onnx.numpy_helper.to_array(weights) * np.float32(1.01)).tobytes()
-        onnx.save(model, path)
+        return model.SerializeToString()
 
     monkeypatch.setenv("REGRESSION_CACHE", str(project.path / "cache"))
     monkeypatch.setattr(tidying, "tidy", spoil)

@@ -161,13 +161,13 @@ def run(
     return [_program(path, digest).run(sample, every_tensor) for sample in samples]
 
 
-def to_onnx(path: str, digest: str, target: str) -> None:
+def to_onnx(path: str, digest: str) -> bytes:
     import torch
 
     program = _program(path, digest)
     names = {"input_names": list(program.inputs), "output_names": list(program.outputs)}
     exported = torch.onnx.export(load(path), opset_version=_OPSET, dynamo=True, verbose=False, **names)
-    Path(target).write_bytes(exported.model_proto.SerializeToString())
+    return bytes(exported.model_proto.SerializeToString())
 
 
 def save(module: Any, example: Mapping[str, Any]) -> bytes:

@@ -6,9 +6,10 @@ A runtime's refusal is a `RuntimeError`, its crash a `CrashError` and its hang a
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,28 +37,31 @@ def litert() -> Any:
 
 
 class TfliteSession:
-    """A TFLite interpreter that keeps every tensor after a run."""
+    """An interpreter of this `kind` in the worker, which keeps every tensor after a run."""
 
-    def __init__(self, name: str, remote: Remote, stateful: bool) -> None:
-        self.name, self.stateful, self._remote = name, stateful, remote
-        self.distribution = "ai-edge-litert" if name == "litert" else name
-        self.inputs: list[dict[str, Any]] = remote.call("inputs")
-        self.float_types = [
-            each["dtype"] if np.dtype(each["dtype"]).kind == "f" else None for each in self.inputs
-        ]
-        self._has_run = self._remembers = False
+    def __init__(self, kind: type[_LiteRt | _Micro], *arguments: object, stateful: bool) -> None:
+        self.name, self.label, self.distribution = kind.name, kind.label, kind.distribution
+        self.stateful, self._remembers = stateful, False
+        self._new_interpreter = functools.partial(Remote, kind.label, kind, *arguments)
+        self._remote = self._new_interpreter()
+        self.inputs: list[tuple[Array, Any]] = self._remote.call("inputs")
+        """The shape and type of each."""
+        self.float_types = [dtype if np.dtype(dtype).kind == "f" else None for _, dtype in self.inputs]
 
     def reset(self) -> None:
-        self._remembers = False
+        # Only a new interpreter is sure to forget: LiteRT's own reset leaves resource variables as they are.
+        if self._remembers:
+            self._remote, self._remembers = self._new_interpreter(), False
 
     def run_each(self, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
-        continues = self._remembers
+        continues, self._remembers = self._remembers, self.stateful
         if continues and self._remote.is_lost:
             raise CrashError(f"{self.name} lost the model's state when its process ended. Run it again.")
-        forget = self.stateful and self._has_run and not continues
-        self._has_run, self._remembers = True, self.stateful
-        calls = ((each, forget and n == 0) for n, each in enumerate(samples))
-        return self._remote.call_each("run", calls, repeatable=not continues)
+        return self._remote.call_each("run", map(self._shaped, samples), repeatable=not continues)
+
+    def _shaped(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        pairs = zip(inputs, self.inputs, strict=True)
+        return tuple(np.asarray(values, order="C").reshape(shape) for values, (shape, _) in pairs)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self.run_each([inputs])[0]
@@ -67,9 +71,6 @@ class TfliteSession:
         if self._remote.is_lost:
             raise CrashError(f"{self.name} lost the model's tensors when its process ended. Run it again.")
         return list(self._remote.call("tensors", indices, repeatable=False))
-
-    def tensor(self, index: int) -> Array:
-        return self.tensors([index])[0]
 
 
 def open_tflite(
@@ -95,12 +96,14 @@ def open_tflite(
         resolvers, refusal = [], "LiteRT has no kernel for an SVDF with 8-bit state."
     is_recurrent = bool(_operators(parsed, _RECURRENT))
     for resolver in resolvers:
-        with _refusals("LiteRT") as causes:
-            remote = Remote("LiteRT", _LiteRt, model, resolver, threads)
-            session = TfliteSession("litert", remote, stateful or is_recurrent)
+        try:
+            session = TfliteSession(_LiteRt, model, resolver, threads, stateful=stateful or is_recurrent)
             # The recurrent kernels refuse some types and activations only when they run.
             return _tried(session) if is_recurrent else session
-        refusal = causes[0]
+        except CrashError as error:
+            refusal = str(error)
+        except RuntimeError as error:
+            refusal = f"LiteRT refuses it: {' '.join(str(error).split())}"
     if not has_micro:
         raise ModelError(
             f"{refusal} If only TFLite Micro has its operators, run: pip install --pre tflite-micro"
@@ -112,27 +115,14 @@ def open_tflite(
 
 def _open_micro(model: bytes, parsed: Any) -> TfliteSession | None:
     main = parsed.Subgraphs(0)
-    with _refusals("TFLite Micro"):
-        remote = Remote("TFLite Micro", _Micro, model, main.InputsLength(), main.OutputsLength())
+    with contextlib.suppress(CrashError, RuntimeError):  # It refuses some models by aborting.
         # Its custom operators keep their state where the file does not show it.
-        return _tried(TfliteSession("tflite-micro", remote, stateful=True))
+        return _tried(TfliteSession(_Micro, model, main.InputsLength(), main.OutputsLength(), stateful=True))
     return None
 
 
-@contextlib.contextmanager
-def _refusals(runtime: str) -> Iterator[list[str]]:
-    """Collects why a runtime does not take a model. TFLite Micro says so by aborting."""
-    causes: list[str] = []
-    try:
-        yield causes
-    except CrashError as error:
-        causes.append(str(error))
-    except RuntimeError as error:
-        causes.append(f"{runtime} refuses it: {' '.join(str(error).split())}")
-
-
 def _tried(session: TfliteSession) -> TfliteSession:
-    session.run([np.ones(each["shape"], each["dtype"]) for each in session.inputs])
+    session.run([np.ones(shape, dtype) for shape, dtype in session.inputs])
     session.reset()
     return session
 
@@ -161,84 +151,57 @@ def _has_narrow_svdf(parsed: Any) -> bool:
     )
 
 
-class _Interpreter:
-    """The part that lives in the worker."""
+class _LiteRt:
+    name, label, distribution = "litert", "LiteRT", "ai-edge-litert"
 
-    _inputs: list[dict[str, Any]]
-
-    def open(self) -> None:
-        raise NotImplementedError
-
-    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
-        raise NotImplementedError
-
-    def _tensor(self, index: int) -> Array:
-        raise NotImplementedError
-
-    def inputs(self) -> list[dict[str, Any]]:
-        return [{"shape": each["shape"], "dtype": each["dtype"]} for each in self._inputs]
-
-    def run(self, inputs: Sequence[Array], forget: bool) -> list[Array]:
-        # Only a new interpreter is sure to forget: LiteRT's own reset leaves resource variables as they are.
-        if forget:
-            self.open()
-        pairs = zip(inputs, self._inputs, strict=True)
-        return self._invoke([np.asarray(values, order="C").reshape(each["shape"]) for values, each in pairs])
-
-    def tensors(self, indices: Sequence[int]) -> list[Array]:
-        return [self._tensor(index) for index in indices]
-
-
-class _LiteRt(_Interpreter):
     def __init__(self, model: bytes, resolver: str, threads: int) -> None:
-        self._model, self._resolver, self._threads = model, resolver, threads
-        self.open()
-        self._inputs = self._interpreter.get_input_details()
-        self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
-
-    def open(self) -> None:
         module = importlib.import_module("ai_edge_litert.interpreter")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that keeping tensors costs memory
+        with warnings.catch_warnings(action="ignore"):  # that keeping tensors costs memory
             self._interpreter = module.Interpreter(
-                model_content=self._model,
-                num_threads=self._threads,
-                experimental_op_resolver_type=module.OpResolverType[self._resolver],
+                model_content=model,
+                num_threads=threads,
+                experimental_op_resolver_type=module.OpResolverType[resolver],
                 experimental_preserve_all_tensors=True,
             )
         self._interpreter.allocate_tensors()
+        self._inputs = self._interpreter.get_input_details()
+        self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
 
-    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
+    def inputs(self) -> list[tuple[Array, Any]]:
+        return [(each["shape"], each["dtype"]) for each in self._inputs]
+
+    def run(self, *inputs: Array) -> list[Array]:
         for details, values in zip(self._inputs, inputs, strict=True):
             self._interpreter.set_tensor(details["index"], values)
         self._interpreter.invoke()
         return self.tensors(self._outputs)
 
-    def _tensor(self, index: int) -> Array:
-        return np.asarray(self._interpreter.get_tensor(index))
+    def tensors(self, indices: Sequence[int]) -> list[Array]:
+        return [np.asarray(self._interpreter.get_tensor(index)) for index in indices]
 
 
-class _Micro(_Interpreter):
+class _Micro:
     """Its Python class cannot count a model's inputs and outputs."""
 
+    name, label, distribution = "tflite-micro", "TFLite Micro", "tflite-micro"
+
     def __init__(self, model: bytes, input_count: int, output_count: int) -> None:
-        self._model, self._output_count = model, output_count
-        self.open()
-        self._inputs = [self._interpreter.get_input_details(n) for n in range(input_count)]
-
-    def open(self) -> None:
         runtime = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
+        keep_all = runtime.InterpreterConfig.kPreserveAllTensors
         self._interpreter = runtime.Interpreter.from_bytes(
-            self._model,
-            arena_size=_MICRO_ARENA_BYTES,
-            intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors,
+            model, arena_size=_MICRO_ARENA_BYTES, intrepreter_config=keep_all
         )
+        self._inputs = [self._interpreter.get_input_details(n) for n in range(input_count)]
+        self._output_count = output_count
 
-    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
+    def inputs(self) -> list[tuple[Array, Any]]:
+        return [(each["shape"], each["dtype"]) for each in self._inputs]
+
+    def run(self, *inputs: Array) -> list[Array]:
         for position, values in enumerate(inputs):
             self._interpreter.set_input(values, position)
         self._interpreter.invoke()
         return [np.array(self._interpreter.get_output(n)) for n in range(self._output_count)]
 
-    def _tensor(self, index: int) -> Array:
-        return np.array(self._interpreter.GetTensor(index, 0)["tensor_data"])
+    def tensors(self, indices: Sequence[int]) -> list[Array]:
+        return [np.array(self._interpreter.GetTensor(index, 0)["tensor_data"]) for index in indices]

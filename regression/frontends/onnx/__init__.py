@@ -1,4 +1,4 @@
-"""The ONNX frontend. Only `runtime` and `external` serve a cached run; they never import onnx."""
+"""The ONNX frontend. Only `runtime` serves a cached run, so it never imports onnx."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from regression.core.ir import Graph
-from regression.frontends.description import Description, FloatRuntime, Shapes
+from regression.frontends.description import Description, Shapes
+from regression.frontends.onnx.runtime import OnnxRuntime
+
+open_runtime = OnnxRuntime
 
 
 def describe(path: Path, shapes: Shapes) -> Description:
@@ -19,10 +22,3 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str]) -> Grap
     from regression.frontends.onnx.reader import read
 
     return read(path, shapes, force_float)
-
-
-def open_runtime(path: Path, shapes: Shapes, *, threads: int, provider: str | None) -> FloatRuntime:
-    from regression.frontends import describe as describe_cached
-    from regression.frontends.onnx.runtime import OnnxRuntime
-
-    return OnnxRuntime(path, describe_cached(path, shapes), threads, provider)

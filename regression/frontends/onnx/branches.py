@@ -15,17 +15,8 @@ from regression.frontends.onnx.file import ModelFile
 BRANCHES = ("else_branch", "then_branch")
 
 
-def inline(file: ModelFile, taken: Mapping[str, str]) -> ModelFile:
-    """Replace each named If by the named branch."""
-    return _rewrite(file, taken, keep=False)
-
-
-def hoist(file: ModelFile, name: str, branch: str) -> ModelFile:
-    """Compute a branch ahead of its If, which is left to choose the result."""
-    return _rewrite(file, {name: branch}, keep=True)
-
-
-def _rewrite(file: ModelFile, chosen: Mapping[str, str], keep: bool) -> ModelFile:
+def lifted(file: ModelFile, chosen: Mapping[str, str], *, keep: bool) -> ModelFile:
+    """Replace each named If by the named branch. With `keep`, the If stays to choose the result."""
     model = onnx.ModelProto()
     model.CopyFrom(file.model)
     del model.graph.node[:]

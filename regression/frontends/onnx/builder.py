@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from regression.core.ir import Node, Tensor
 from regression.core.result import Array, Quantization
@@ -106,7 +105,7 @@ class Builder:
         if name in self._coded or op is None or not self.traced.is_constant(name):
             return self._coded.get(name)
         if op.type in codes.DEQUANTIZE:
-            values, scale, zero_point = (self.constant(op.input(index)) for index in range(3))
+            values, scale, zero_point = (self.constant(op.input_at(index)) for index in range(3))
             if (
                 values is None
                 or scale is None
@@ -115,8 +114,9 @@ class Builder:
             ):
                 return None
             return Coded.of(values, scale, zero_point, op.attribute("axis", 1))
-        moves = ("Transpose", "Reshape", "Identity", "Squeeze", "Unsqueeze", "Flatten")
-        if op.type not in moves or not (source := self.coded(op.input(0))):
+        if op.type not in (*codes.RESHAPES, "Identity", "Transpose") or not (
+            source := self.coded(op.input_at(0))
+        ):
             return None
         order = op.attribute("perm") if op.type == "Transpose" else range(source.steps.ndim)
         steps, scale = (
@@ -163,19 +163,19 @@ class NodeSite:
         return self.op.attribute(name, default)
 
     def shape(self, index: int = 0) -> tuple[int, ...]:
-        return self.builder.shape(self.op.input(index))
+        return self.builder.shape(self.op.input_at(index))
 
     def is_constant(self, index: int) -> bool:
-        return self.builder.constant(self.op.input(index)) is not None
+        return self.builder.constant(self.op.input_at(index)) is not None
 
     def constant(self, index: int) -> Array:
-        value = self.builder.constant(self.op.input(index))
+        value = self.builder.constant(self.op.input_at(index))
         if value is None:
             raise NoKernelError(f"input {index} is computed at run time")
         return value
 
     def optional(self, index: int, default: Any = None) -> Any:
-        return self.constant(index) if self.op.input(index) else default
+        return self.constant(index) if self.op.input_at(index) else default
 
     def setting(self, name: str, index: int, default: Any = None) -> Any:
         """A value that old opsets give as an attribute and new ones as an input."""
@@ -194,7 +194,7 @@ class NodeSite:
         """Add a node, by default from the operator's first input to its first output."""
         finite = all(np.isfinite(each).all() for each in (arrays or {}).values())
         require(finite, "its constants are not finite")
-        operands = tuple(self.builder.operand(name) for name in inputs or [self.op.input(0)])
+        operands = tuple(self.builder.operand(name) for name in inputs or [self.op.input_at(0)])
         output = output or self.op.outputs[0]
         if output not in self.builder.draft.tensors:
             self.builder.declare(output)
@@ -207,10 +207,4 @@ class NodeSite:
         if self.op.outputs[0] in self.builder.file.outputs:
             self.emit("reshape")
         else:
-            self.builder.aliases[self.op.outputs[0]] = self.builder.operand(self.op.input(0))
-
-    def standing_in(self, op_type: str, inputs: Sequence[str], output: str) -> NodeSite:
-        """The site of a float operator with this node's name and attributes."""
-        proto = helper.make_node(op_type, inputs, [output])
-        proto.attribute.extend(self.op.proto.attribute)
-        return NodeSite(self.builder, Op(self.op.name, proto), self.file_op)
+            self.builder.aliases[self.op.outputs[0]] = self.builder.operand(self.op.input_at(0))

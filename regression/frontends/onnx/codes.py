@@ -17,46 +17,28 @@ QUANTIZE = ("QuantizeLinear", f"{MICROSOFT}QuantizeLinear")
 DEQUANTIZE = ("DequantizeLinear", f"{MICROSOFT}DequantizeLinear")
 CODE_TYPES = ("int8", "uint8", "int16", "uint16")
 
-# These move or select values, so codes pass through them with their meaning intact.
-MOVES = frozenset(
-    {
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Slice",
-        "Split",
-        "Expand",
-        "Tile",
-    }
-    | {
-        "DepthToSpace",
-        "SpaceToDepth",
-        "Gather",
-        "Pad",
-        "Resize",
-        "Concat",
-        "MaxPool",
-        "ReduceMax",
-        "ReduceMin",
-    }
-)
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_REARRANGEMENTS = ("Identity", "Transpose", "DepthToSpace", "SpaceToDepth", "Expand", "Tile", "Concat", "Pad")
+_SELECTIONS = ("Slice", "Split", "Gather", "Resize", "MaxPool", "ReduceMax", "ReduceMin")
+# Codes pass through these with their meaning intact.
+MOVES = frozenset([*RESHAPES, *_REARRANGEMENTS, *_SELECTIONS])
 
-# For each quantised operator: where its operands start (codes, scale, zero point) and the output's scale.
-_UNARY = ("LeakyRelu", "Sigmoid", "Softmax", "AveragePool", "GlobalAveragePool", "ReduceMean")
-_LAYOUTS: dict[str, tuple[tuple[int, ...], int]] = {
-    "QLinearConv": ((0, 3), 6),
-    "QLinearMatMul": ((0, 3), 6),
-    f"{MICROSOFT}QGemm": ((0, 3), 7),
-    f"{MICROSOFT}QLinearAdd": ((0, 3), 6),
-    f"{MICROSOFT}QLinearMul": ((0, 3), 6),
-    f"{MICROSOFT}QLinearWhere": ((1, 4), 7),
-    f"{MICROSOFT}QLinearConcat": ((), 0),
-    **{f"{MICROSOFT}QLinear{name}": ((0,), 3) for name in _UNARY},
+# For each quantised operator: the float one that it stands for, where its operands start (codes, scale, zero
+# point), and the position of the output's scale.
+_UNARY = ("LeakyRelu", "Sigmoid", "Softmax", "AveragePool", "GlobalAveragePool")
+QUANTIZED_FORMS: dict[str, tuple[str | None, tuple[int, ...], int]] = {
+    "QLinearConv": ("Conv", (0, 3), 6),
+    "QLinearMatMul": ("MatMul", (0, 3), 6),
+    f"{MICROSOFT}QGemm": ("Gemm", (0, 3), 7),
+    f"{MICROSOFT}QLinearAdd": ("Add", (0, 3), 6),
+    f"{MICROSOFT}QLinearMul": ("Mul", (0, 3), 6),
+    f"{MICROSOFT}QLinearConcat": ("Concat", (), 0),
+    **{f"{MICROSOFT}QLinear{name}": (name, (0,), 3) for name in _UNARY},
+    # These stay on the host.
+    f"{MICROSOFT}QLinearWhere": (None, (1, 4), 7),
+    f"{MICROSOFT}QLinearReduceMean": (None, (0,), 3),
 }
-INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
+INTEGER_PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
 
 def is_quantized(file: ModelFile) -> bool:
@@ -68,7 +50,7 @@ def layout(op: Op) -> tuple[tuple[int, ...], int]:
     """The positions of a quantised operator's operands, and of its output's scale."""
     if op.type == f"{MICROSOFT}QLinearConcat":
         return tuple(range(2, len(op.proto.input), 3)), 0
-    return _LAYOUTS[op.type]
+    return QUANTIZED_FORMS[op.type][1:]
 
 
 def code_parameters(
@@ -82,15 +64,16 @@ def code_parameters(
             found.setdefault(name, parameters)
     for op in reversed(file.ops):
         if op.type in MOVES and op.outputs[0] in found:
-            for name in _moved(op):
+            for name in moved(op):
                 found.setdefault(name, found[op.outputs[0]])
     for op in file.ops:
         found |= reader.results(op, found)
     return {name: each for name, each in found.items() if reader.constant(name) is None}
 
 
-def _moved(op: Op) -> list[str]:
-    return list(op.proto.input) if op.type == "Concat" else [op.input(0)]
+def moved(op: Op) -> list[str]:
+    """The tensors whose values one of `MOVES` passes on."""
+    return list(op.proto.input) if op.type == "Concat" else [op.input_at(0)]
 
 
 class _CodeReader:
@@ -100,11 +83,11 @@ class _CodeReader:
 
     def operands(self, op: Op) -> Iterator[tuple[str, Quantization]]:
         if op.type in DEQUANTIZE:
-            places = [(op.input(0), op.input(1), op.input(2))]
-        elif op.type in _LAYOUTS:
-            places = [(op.input(at), op.input(at + 1), op.input(at + 2)) for at in layout(op)[0]]
+            places = [(op.input_at(0), op.input_at(1), op.input_at(2))]
+        elif op.type in QUANTIZED_FORMS:
+            places = [(op.input_at(at), op.input_at(at + 1), op.input_at(at + 2)) for at in layout(op)[0]]
         elif op.type in INTEGER_PRODUCTS:
-            places = [(op.input(at), "", op.input(at + 2)) for at in (0, 1)]
+            places = [(op.input_at(at), "", op.input_at(at + 2)) for at in (0, 1)]
         else:
             return
         for name, scale, zero in places:
@@ -117,21 +100,21 @@ class _CodeReader:
         parameters = None
         if op.type in QUANTIZE:
             dtype = helper.tensor_dtype_to_np_dtype(op.attribute("output_dtype") or 2)
-            parameters = self._parameters(op, op.input(1), op.input(2), dtype)
-        elif op.type in _LAYOUTS and op.input(at := layout(op)[1]):
-            first = known.get(op.input(layout(op)[0][0]))
+            parameters = self._parameters(op, op.input_at(1), op.input_at(2), dtype)
+        elif op.type in QUANTIZED_FORMS and op.input_at(at := layout(op)[1]):
+            first = known.get(op.input_at(layout(op)[0][0]))
             parameters = self._parameters(
-                op, op.input(at), op.input(at + 1), first.dtype if first else "uint8"
+                op, op.input_at(at), op.input_at(at + 1), first.dtype if first else "uint8"
             )
-        elif op.type in INTEGER_PRODUCTS and op.input(0) in known:
-            second = known.get(op.input(1)) if self.constant(op.input(1)) is None else None
+        elif op.type in INTEGER_PRODUCTS and op.input_at(0) in known:
+            second = known.get(op.input_at(1)) if self.constant(op.input_at(1)) is None else None
             parameters = Quantization(
-                known[op.input(0)].scale * (second.scale if second else 1), dtype="int32"
+                known[op.input_at(0)].scale * (second.scale if second else 1), dtype="int32"
             )
-        elif op.type == "Add" and op.input(0) in known and known[op.input(0)].dtype == np.int32:
-            parameters = known[op.input(0)] if self.constant(op.input(1)) is not None else None
-        elif op.type in MOVES and len({known.get(name) for name in _moved(op)}) == 1:
-            parameters = known.get(op.input(0))
+        elif op.type == "Add" and op.input_at(0) in known and known[op.input_at(0)].dtype == np.int32:
+            parameters = known[op.input_at(0)] if self.constant(op.input_at(1)) is not None else None
+        elif op.type in MOVES and len({known.get(name) for name in moved(op)}) == 1:
+            parameters = known.get(op.input_at(0))
         results = op.outputs if op.type == "Split" else op.outputs[:1]
         return dict.fromkeys(results, parameters) if parameters else {}
 

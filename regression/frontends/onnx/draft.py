@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from regression.core.ir import Graph, Node, Tensor
 from regression.core.result import Quantization
+from regression.frontends import walks
 
 
 @dataclass
@@ -25,11 +25,7 @@ class Draft:
     origins: dict[str, str] = field(default_factory=dict)
 
     def consumers(self) -> dict[str, list[Node]]:
-        found = defaultdict(list)
-        for node in self.nodes:
-            for name in dict.fromkeys(node.inputs):
-                found[name].append(node)
-        return found
+        return walks.readers(self.nodes)
 
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}
@@ -52,14 +48,6 @@ class Draft:
     def is_wide(self, name: str) -> bool:
         """Whether a tensor holds accumulators, which a device can write but not read."""
         return self.tensors[name].dtype == np.int32
-
-    def prune(self) -> None:
-        needed, kept = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(node.inputs)
-                kept.append(node)
-        self.nodes = kept[::-1]
 
     def graph(self) -> Graph:
         names = [*self.inputs, *(name for node in self.nodes for name in (*node.inputs, *node.outputs))]

@@ -1,4 +1,4 @@
-"""Edited copies of an ONNX file, for other people's tools."""
+"""Edited copies of an ONNX file."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from regression.core.errors import SettingsError
 from regression.core.ir import Graph
 from regression.core.result import TensorSpec
 from regression.core.runtimes.onnx import OnnxSession
-from regression.frontends import endings
-from regression.frontends.description import StaticCopy
+from regression.frontends import endings, walks
+from regression.frontends.description import Shapes, StaticCopy
 from regression.frontends.onnx import codes, nodes
 from regression.frontends.onnx.file import ModelFile
-from regression.frontends.onnx.nodes import Op
 from regression.frontends.onnx.trace import trace
 
 
@@ -32,11 +31,20 @@ def write_static(
     return StaticCopy({}, keeps_state=False)
 
 
-def end_at(path: Path, target: Path, outputs: Sequence[str]) -> None:
-    """Dynamic dimensions stay so."""
+def showing_layers(path: Path, shapes: Shapes) -> bytes:
+    """For ONNX Runtime, with every computed tensor of a fixed shape as an output."""
+    traced = trace(ModelFile.load(path), shapes)
+    file = traced.file
+    layers = [name for name in traced.activations if name in file.original_names and name not in file.inputs]
+    return bytes(file.with_outputs(layers or file.outputs).SerializeToString())
+
+
+def end_at(path: Path, target: Path, outputs: Sequence[str]) -> Sequence[Path]:
+    """Dynamic dimensions stay so. Returns the data files that went into the copy."""
     file = ModelFile.load(path)
     endings.require_computed(outputs, file.producers, path.name)
-    ops, read = _upstream(file, outputs, ())
+    ops = walks.behind(file.ops, outputs)
+    read = {name for op in ops for name in op.inputs}
     inputs = [port for name, port in file.inputs.items() if name in read]
     model = file.assemble(ops, inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
     domains = {"", *(node.domain for node in nodes.all_nodes(model.graph.node))}
@@ -54,6 +62,7 @@ def end_at(path: Path, target: Path, outputs: Sequence[str]) -> None:
         port.CopyFrom(helper.make_tensor_value_info(port.name, kind, shape or None))
     _keep_origin(file, model)
     target.write_bytes(model.SerializeToString())
+    return file.files
 
 
 def _keep_origin(file: ModelFile, model: onnx.ModelProto) -> None:
@@ -63,22 +72,8 @@ def _keep_origin(file: ModelFile, model: onnx.ModelProto) -> None:
     model.metadata_props.extend(file.model.metadata_props)
 
 
-def _upstream(file: ModelFile, outputs: Collection[str], ends: Collection[str]) -> tuple[list[Op], set[str]]:
-    """The nodes behind some tensors in the file's order, and every name that they read."""
-    needed, kept = set(outputs), []
-    for op in reversed(file.ops):
-        if any(name in needed and name not in ends for name in op.outputs):
-            kept.append(op)
-            needed.update(op.reads)
-    return kept[::-1], needed
-
-
 def _declared(spec: TensorSpec) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(spec.name, helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
-
-
-def cutter(path: Path, graph: Graph) -> OnnxCutter:
-    return OnnxCutter(path, graph)
 
 
 class OnnxCutter:
@@ -91,18 +86,18 @@ class OnnxCutter:
 
     def write(self, path: Path, output: str, known: Collection[str] = ()) -> dict[str, str]:
         file = self._file
-        ops, read = _upstream(file, [output], {*file.inputs, *known} - {output})
+        ops = walks.behind(file.ops, [output], {*file.inputs, *known} - {output})
         model = file.assemble(ops, [], [self._port(output, output)])
         graph = model.graph
         if self._is_scaled_float(output) and ops[-1].type not in codes.DEQUANTIZE:
             real = nodes.fresh(f"{output}_real", self._names)
             graph.node[-1].output[list(ops[-1].proto.output).index(output)] = real
             graph.node.extend(self._pair(graph, real, output))
-        made = {name for op in ops for name in op.outputs}
+        needed = {name for op in ops for name in op.inputs} - {name for op in ops for name in op.outputs}
         fed: dict[str, str] = {}
         pairs: list[onnx.NodeProto] = []
         for name in (*file.inputs, *file.producers):
-            if name in read and name not in made:
+            if name in needed:
                 port = name
                 if name not in file.inputs and self._is_scaled_float(name):
                     port = nodes.fresh(f"{name}_real", self._names)
@@ -138,3 +133,6 @@ class OnnxCutter:
             helper.make_node("QuantizeLinear", [source, scale, zero], [coded], domain=domain or None),
             helper.make_node("DequantizeLinear", [coded, scale, zero], [tensor], domain=domain or None),
         ]
+
+
+cutter = OnnxCutter

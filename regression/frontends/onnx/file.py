@@ -17,9 +17,10 @@ from regression.core.errors import ModelError
 from regression.core.result import Array
 from regression.frontends import endings
 from regression.frontends.description import Shapes
-from regression.frontends.onnx import nodes, unsigned
-from regression.frontends.onnx.external import check_files
+from regression.frontends.limits import check_files
+from regression.frontends.onnx import nodes
 from regression.frontends.onnx.nodes import Op
+from regression.frontends.onnx.unsigned import without_saturation
 
 _OLDEST_OPSET = 7
 # Before this version of the format, every initialiser had to be listed as an input too.
@@ -88,7 +89,7 @@ class ModelFile:
             return numpy_helper.to_array(self.initializers[name])
         op = self.producers.get(name)
         if op and op.type == "Identity":
-            return self.stored(op.input(0))
+            return self.stored(op.input_at(0))
         value: Array | None = op.attribute("value") if op and op.type == "Constant" else None
         return value
 
@@ -105,7 +106,7 @@ class ModelFile:
         for op in ops:
             graph.node.append(op.proto)
             graph.node[-1].name = op.name
-            read.update(op.reads)
+            read.update(op.inputs)
         if initializers is None:
             graph.initializer.extend(tensor for name, tensor in self.initializers.items() if name in read)
             sparse = self.model.graph.sparse_initializer
@@ -117,25 +118,13 @@ class ModelFile:
         ir_version = max(self.model.ir_version, _OLDEST_IR)
         return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 
-    def runnable(
-        self,
-        ops: Iterable[Op],
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[onnx.ValueInfoProto],
-        initializers: Sequence[onnx.TensorProto] | None = None,
-    ) -> onnx.ModelProto:
-        """As `assemble`, in a form that ONNX Runtime runs free of 16-bit saturation."""
-        model = self.assemble(ops, inputs, outputs, initializers)
-        unsigned.shift_signed_operands(model.graph)
-        return model
-
     def with_outputs(self, outputs: Iterable[str]) -> onnx.ModelProto:
-        """The whole model, runnable, with these outputs, whose types the runtime infers.
+        """The whole model for ONNX Runtime, with these outputs, whose types it infers.
 
         Dynamic dimensions stay so: with them fixed, a branch that is never taken could fail to load.
         """
         untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
-        return self.runnable(self.ops, list(self.inputs.values()), untyped)
+        return without_saturation(self.assemble(self.ops, list(self.inputs.values()), untyped))
 
     def with_shapes(self, shapes: Shapes, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """The whole model, with inputs of these shapes."""
@@ -146,12 +135,11 @@ class ModelFile:
         return self.assemble(self.ops, inputs, outputs)
 
     def advice_to_end_before(self, blocking: Collection[Op]) -> str:
-        links = [endings.Wiring(op.reads, op.outputs, op in blocking) for op in self.ops]
-        return endings.advice(links, self.inputs, self.outputs)
+        return endings.advice(self.ops, blocking, self.inputs, self.outputs)
 
     def _validate(self) -> None:
         known = nodes.defined(self.model.graph)
-        used = [name for op in self.ops for name in op.reads] + self.outputs
+        used = [name for op in self.ops for name in op.inputs] + self.outputs
         problem = None
         if self.opset < _OLDEST_OPSET:
             raise ModelError(

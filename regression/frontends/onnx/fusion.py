@@ -48,10 +48,6 @@ def redirected(draft: Draft, first: Node, second: Node) -> Node:
     return draft.merged(first, [second], outputs=outputs)
 
 
-def _is_unrounded(draft: Draft, name: str) -> bool:
-    return draft.tensors[name].quantization is None or draft.is_wide(name)
-
-
 def _renamed(draft: Draft, first: Node, second: Node) -> Node | None:
     source, result = draft.tensors[second.inputs[0]], draft.tensors[second.outputs[0]]
     same = second.op == "reshape" and source.shape == result.shape and source.quantization is None
@@ -60,12 +56,14 @@ def _renamed(draft: Draft, first: Node, second: Node) -> Node | None:
 
 def _affine(draft: Draft, first: Node, second: Node) -> Node | None:
     """BatchNormalization, a bias and a scale, after a layer or after each other."""
-    if second.op != "affine" or "clamp" in first.attrs or not _is_unrounded(draft, second.inputs[0]):
+    is_rounded = draft.tensors[second.inputs[0]].quantization and not draft.is_wide(second.inputs[0])
+    if second.op != "affine" or "clamp" in first.attrs or is_rounded:
         return None
     factor, offset = second.arrays["weights"], second.arrays["bias"]
     if first.op == "affine":
-        arrays = {"weights": first.arrays["weights"] * factor, "bias": first.arrays["bias"] * factor + offset}
-        return draft.merged(first, [second], outputs=second.outputs, arrays=_as_arrays(arrays))
+        weights, bias = first.arrays["weights"] * factor, first.arrays["bias"] * factor + offset
+        arrays = {"weights": np.asarray(weights), "bias": np.asarray(bias)}
+        return draft.merged(first, [second], outputs=second.outputs, arrays=arrays)
     if not has(first.op, Trait.WEIGHTED):
         return None
     shape = draft.tensors[second.inputs[0]].shape
@@ -74,10 +72,6 @@ def _affine(draft: Draft, first: Node, second: Node) -> Node | None:
     if factors is None or offsets is None or ("weight_scale" in first.arrays and (factors <= 0).any()):
         return None
     return draft.merged(first, [second], outputs=second.outputs, arrays=_scaled(first, factors, offsets))
-
-
-def _as_arrays(values: dict[str, Array]) -> dict[str, Array]:
-    return {name: np.asarray(each) for name, each in values.items()}
 
 
 def _per_channel(values: Array, shape: tuple[int, ...], axis: int) -> Array | None:

@@ -16,6 +16,7 @@ from regression.frontends.onnx import nodes
 from regression.frontends.onnx.builder import Builder
 from regression.frontends.onnx.nodes import Op
 from regression.frontends.onnx.trace import TracedModel
+from regression.frontends.onnx.unsigned import without_saturation
 
 # For each product, the position of its weights or second operand.
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "DeformConv": 1, "QLinearConv": 3}
@@ -39,23 +40,21 @@ def add_cpu_node(builder: Builder, head: Op, ops: Sequence[Op], reason: str) -> 
         if name in builder.file.outputs
         or (name in traced.activations and any(each.name not in inside for each in traced.readers[name]))
     ]
-    if not outputs:
-        return
-    members = _with_hidden_sources(traced, ops)
-    _add(builder, head, members, outputs, reason)
+    if outputs:
+        _add(builder, head, ops, outputs, reason)
 
 
 def add_constant_output(builder: Builder, name: str) -> None:
     op = builder.file.producers.get(name)
-    members = _with_hidden_sources(builder.traced, [op]) if op else []
     head = op or Op(name, helper.make_node("Constant", [], [name]))
-    _add(builder, head, members, [name], "its result is constant")
+    _add(builder, head, [op] if op else [], [name], "its result is constant")
 
 
-def _add(builder: Builder, head: Op, members: list[Op], outputs: list[str], reason: str) -> None:
+def _add(builder: Builder, head: Op, ops: Sequence[Op], outputs: list[str], reason: str) -> None:
     traced = builder.traced
+    members = _with_hidden_sources(traced, ops)
     made = {name for op in members for name in op.outputs}
-    read = [name for op in members for name in op.reads if name in traced.activations and name not in made]
+    read = [name for op in members for name in op.inputs if name in traced.activations and name not in made]
     # A node with no input would not know how many samples there are.
     inputs = list(dict.fromkeys(read)) or list(builder.file.inputs)[:1]
     model = _cut(traced, members, inputs, outputs).SerializeToString()
@@ -75,9 +74,9 @@ def _add(builder: Builder, head: Op, members: list[Op], outputs: list[str], reas
 
 def evaluate(traced: TracedModel, op: Op, value: Array) -> Array:
     """A node's result with other float32 values as its first input."""
-    source = helper.make_tensor_value_info(op.input(0), TensorProto.FLOAT, value.shape)
+    source = helper.make_tensor_value_info(op.input_at(0), TensorProto.FLOAT, value.shape)
     result = onnx.ValueInfoProto(name=op.outputs[0])
-    model = traced.file.runnable([op], [source], [result], _constants(traced, op.reads[1:]))
+    model = traced.file.assemble([op], [source], [result], _constants(traced, op.inputs[1:]))
     return OnnxSession(model.SerializeToString(), traced.file.path).run({source.name: value})[result.name]
 
 
@@ -85,7 +84,7 @@ def _with_hidden_sources(traced: TracedModel, ops: Sequence[Op]) -> list[Op]:
     """These nodes, and the producers of any value they read that cannot pass between nodes as a tensor."""
     found, pending = set(ops), list(ops)
     while pending:
-        for name in pending.pop().reads:
+        for name in pending.pop().inputs:
             source = traced.file.producers.get(name)
             visible = name in traced.activations or traced.constant(name) is not None
             if source and not visible and source not in found:
@@ -106,7 +105,7 @@ def _constants(traced: TracedModel, names: Sequence[str]) -> list[onnx.TensorPro
 
 def _cut(traced: TracedModel, ops: list[Op], inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
     """Real values enter and leave as float32, whatever their width in the file."""
-    taken = {name for op in ops for name in (*op.reads, *op.outputs)}
+    taken = {name for op in ops for name in (*op.inputs, *op.outputs)}
     made = {name for op in ops for name in op.outputs}
     before: list[Op] = []
     after: list[Op] = []
@@ -126,7 +125,7 @@ def _cut(traced: TracedModel, ops: list[Op], inputs: list[str], outputs: list[st
 
     ports = [port(name, before) for name in inputs], [port(name, after) for name in outputs]
     constants = _constants(traced, sorted((taken | {*outputs}) - made))
-    return traced.file.runnable([*before, *ops, *after], *ports, constants)
+    return without_saturation(traced.file.assemble([*before, *ops, *after], *ports, constants))
 
 
 def _may_be_heavy(node: onnx.NodeProto) -> bool:
@@ -143,7 +142,7 @@ def _macs(traced: TracedModel, op: Op) -> int | None:
     """None for work that we cannot count, such as that inside a subgraph, where no shapes are known."""
     if not any(map(_may_be_heavy, nodes.all_nodes([op.proto]))):
         return 0
-    if not all(map(traced.has_value, (*op.reads, *op.outputs))):
+    if not all(map(traced.has_value, (*op.inputs, *op.outputs))):
         return None
     kind = op.proto.op_type
     shapes = [traced.shape(name) if name else () for name in op.proto.input]

@@ -29,10 +29,11 @@ class Op:
         return [name for name in self.proto.output if name]
 
     @functools.cached_property
-    def reads(self) -> list[str]:
+    def inputs(self) -> list[str]:
+        """Each tensor that it reads, once. `input_at` goes by position."""
         return reads(self.proto)
 
-    def input(self, index: int) -> str:
+    def input_at(self, index: int) -> str:
         """The input's name, which is empty for an optional one that is absent."""
         return self.proto.input[index] if index < len(self.proto.input) else ""
 

@@ -13,6 +13,7 @@ from regression.frontends.onnx import codes
 from regression.frontends.onnx.draft import Draft
 from regression.frontends.onnx.nodes import Op
 from regression.frontends.onnx.trace import TracedModel
+from regression.frontends.walks import downstream, upstream
 from regression.graph.traits import Trait, has
 
 # Attention masks add at least this much, next to scores of about 10: more than any code type resolves.
@@ -59,16 +60,7 @@ class Placement:
 
 def _between(ordered: list[Op], ops: list[Op]) -> list[Op]:
     span = ordered[min(map(ordered.index, ops)) : max(map(ordered.index, ops)) + 1]
-    after, reached, needed, found = [], set[str](), set[str](), []
-    for op in span:
-        if op in ops or not reached.isdisjoint(op.reads):
-            reached.update(op.outputs)
-            after.append(op)
-    for op in reversed(after):
-        if op in ops or not needed.isdisjoint(op.outputs):
-            needed.update(op.reads)
-            found.append(op)
-    return found[::-1]
+    return upstream(downstream(span, lambda op: op in ops), lambda op: op in ops)
 
 
 def _whole_number_arithmetic(traced: TracedModel) -> list[Op]:
@@ -76,8 +68,8 @@ def _whole_number_arithmetic(traced: TracedModel) -> list[Op]:
     whole: set[str] = set()
     found = []
     for op in traced.live_ops:
-        computed = [name for name in op.reads if not traced.is_constant(name)]
-        source = op.input(0)
+        computed = [name for name in op.inputs if not traced.is_constant(name)]
+        source = op.input_at(0)
         if op.type == "Cast" and source in traced.activations and traced.dtype(source) in (np.bool, np.int64):
             whole.update(op.outputs)
         elif op.type in _CARRYING and computed and whole.issuperset(computed):
@@ -91,7 +83,7 @@ def _with_infinities(traced: TracedModel) -> list[Op]:
     infinite = {
         name for name in traced.activations if all(np.isinf(each[name]).any() for each in traced.probes)
     }
-    return [op for op in traced.live_ops if not infinite.isdisjoint((*op.reads, *op.outputs))]
+    return [op for op in traced.live_ops if not infinite.isdisjoint((*op.inputs, *op.outputs))]
 
 
 def _masked_scores(traced: TracedModel) -> list[Op]:
@@ -99,17 +91,11 @@ def _masked_scores(traced: TracedModel) -> list[Op]:
     masked: set[str] = set()
     carriers = []
     for op in traced.live_ops:
-        starts = op.type in ("Add", "Mul", "Where") and any(_is_mask(traced, name) for name in op.reads)
-        if starts or (op.type in _CARRYING | {"Softmax"} and not masked.isdisjoint(op.reads)):
+        starts = op.type in ("Add", "Mul", "Where") and any(_is_mask(traced, name) for name in op.inputs)
+        if starts or (op.type in _CARRYING | {"Softmax"} and not masked.isdisjoint(op.inputs)):
             carriers.append(op)
             masked.update(op.outputs if op.type != "Softmax" else ())
-    needed: set[str] = set()
-    found = []
-    for op in reversed(carriers):
-        if op.type == "Softmax" or not needed.isdisjoint(op.outputs):
-            needed.update(op.reads)
-            found.append(op)
-    return found
+    return upstream(carriers, lambda op: op.type == "Softmax")
 
 
 def _is_mask(traced: TracedModel, name: str) -> bool:

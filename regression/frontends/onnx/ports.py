@@ -26,11 +26,12 @@ def describe_file(path: Path, shapes: Shapes) -> Description:
         traced = trace(file, {port.name: [size or 0 for size in port.shape] for port in inputs})
         outputs = [port._replace(shape=traced.shape(port.name)) for port in outputs]
     parameters = codes.code_parameters(file)
-    ports = [
-        tuple(port._replace(quantization=parameters.get(port.name)) for port in each)
-        for each in (inputs, outputs)
-    ]
-    return Description("onnx", ports[0], ports[1], codes.is_quantized(file), file.files, file.operators)
+
+    def scaled(ports: list[FilePort]) -> tuple[FilePort, ...]:
+        return tuple(port._replace(quantization=parameters.get(port.name)) for port in ports)
+
+    quantized = codes.is_quantized(file)
+    return Description("onnx", scaled(inputs), scaled(outputs), quantized, file.files, file.operators)
 
 
 def _require_loadable(file: ModelFile) -> None:

@@ -53,8 +53,8 @@ def _choices(file: ModelFile, shapes: Shapes) -> list[int | None]:
     compared = [
         int(value.item())
         for op in file.ops
-        if op.type == "Equal" and not file.inputs.keys().isdisjoint(op.reads)
-        for value in map(file.stored, op.reads)
+        if op.type == "Equal" and not file.inputs.keys().isdisjoint(op.inputs)
+        for value in map(file.stored, op.inputs)
         if value is not None and value.size == 1 and value.dtype.kind == "i" and value.item() > 1
     ]
     lengths = sorted({size for shape in shapes.values() for size in shape}, reverse=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from regression.core.errors import SettingsError, suggest
 from regression.core.ir import Graph
+from regression.frontends import walks
 from regression.frontends.description import NoKernelError, Shapes
 from regression.frontends.onnx import codes, fusion, host, placement, propagation, tables, verification
 from regression.frontends.onnx.builder import Builder
@@ -61,7 +62,7 @@ def _translate(traced: TracedModel, plan: Placement) -> Builder:
     for name in traced.file.outputs:
         if name not in builder.draft.tensors or builder.draft.tensors[name].data is not None:
             host.add_constant_output(builder, name)
-    builder.draft.prune()
+    builder.draft.nodes = walks.behind(builder.draft.nodes, traced.file.outputs)
     return builder
 
 

@@ -13,36 +13,39 @@ from regression.core import cache
 from regression.core.errors import ModelError
 from regression.core.result import Array, Quantization
 from regression.core.runtimes.onnx import OnnxSession
-from regression.frontends.description import Description, shape_text
+from regression.frontends.description import Description, FloatRuntime, shape_text
 
 
-class OnnxRuntime:
+class OnnxRuntime(FloatRuntime):
     name = distribution = "onnxruntime"
 
     def __init__(self, path: Path, description: Description, threads: int, provider: str | None) -> None:
         self._path = path
         self._description = description
         self._open = functools.partial(OnnxSession, origin=path, threads=threads, provider=provider)
-        # The runtime's own option against 16-bit saturation is a graph optimisation. With those off, a
-        # file that could saturate runs from an equivalent copy on unsigned codes.
+        self.quantization = {}
         if description.quantized:
-            self._session = self._open(next(self._copies.glob("unsigned.onnx"), path))
+            copies = cache.entry("quantized", cache.digest(path, description.files), self._write_quantized)
+            # The runtime's own option against 16-bit saturation is a graph optimisation. With those off, a
+            # file that could saturate runs from an equivalent copy on unsigned codes.
+            self._session = self._open(next(copies.glob("unsigned.onnx"), path))
+            stored = json.loads((copies / "quantization.json").read_bytes())
+            self.quantization = {name: Quantization.of(each) for name, each in stored.items()}
         else:
             self._session = self._open(path, rewrites="all")
         self.version = self._session.version
 
-    @functools.cached_property
-    def quantization(self) -> dict[str, Quantization]:
-        if not self._description.quantized:
-            return {}
-        stored = json.loads((self._copies / "quantization.json").read_bytes())
-        return {name: Quantization.of(each) for name, each in stored.items()}
+    def _write_quantized(self, folder: Path) -> None:
+        """The parameters of the file's codes and, if any of its kernels could saturate, the unsigned copy."""
+        from regression.frontends.onnx.codes import code_parameters
+        from regression.frontends.onnx.file import ModelFile
 
-    def reset(self) -> None:
-        """An ONNX model keeps no state."""
-
-    def run(self, sample: Mapping[str, Array], every_tensor: bool = False) -> dict[str, Array]:
-        return self.run_each([sample], every_tensor)[0]
+        file = ModelFile.load(self._path)
+        parameters = {name: each.to_json() for name, each in code_parameters(file).items()}
+        (folder / "quantization.json").write_text(json.dumps(parameters), encoding="utf-8")
+        model = file.with_outputs(file.outputs)
+        if len(model.graph.node) > len(file.ops):
+            (folder / "unsigned.onnx").write_bytes(model.SerializeToString())
 
     def run_each(
         self, samples: Sequence[Mapping[str, Array]], every_tensor: bool = False
@@ -70,24 +73,12 @@ class OnnxRuntime:
 
     @functools.cached_property
     def _instrumented(self) -> OnnxSession:
-        shapes = {port.name: tuple(size or 0 for size in port.shape) for port in self._description.inputs}
+        path, shapes = self._path, self._description.input_shapes
 
-        def make(folder: Path) -> None:
-            from regression.frontends.onnx.copies import write_instrumented
+        def content() -> bytes:
+            from regression.frontends.onnx.editing import showing_layers
 
-            write_instrumented(self._path, shapes, folder / "model.onnx")
+            return showing_layers(path, shapes)
 
-        return self._open(cache.entry("instrumented", cache.digest(self._key, shapes), make) / "model.onnx")
-
-    @functools.cached_property
-    def _copies(self) -> Path:
-        def make(folder: Path) -> None:
-            from regression.frontends.onnx.copies import write_quantized
-
-            write_quantized(self._path, folder)
-
-        return cache.entry("quantized", self._key, make)
-
-    @functools.cached_property
-    def _key(self) -> str:
-        return cache.digest(self._path, self._description.files)
+        key = [path, self._description.files, shapes]
+        return self._open(cache.file_entry("instrumented", "model.onnx", key, content))

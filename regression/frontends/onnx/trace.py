@@ -6,9 +6,7 @@ ONNX Runtime does the evaluating, so shape arithmetic folds with the semantics o
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ import onnx
 from regression.core.errors import ModelError
 from regression.core.result import Array
 from regression.core.runtimes.onnx import OnnxSession
+from regression.frontends import walks
 from regression.frontends.description import Shapes
 from regression.frontends.limits import check_tensors
 from regression.frontends.onnx import branches, nodes
@@ -24,14 +23,7 @@ from regression.frontends.onnx.file import ModelFile
 from regression.frontends.onnx.nodes import Op
 from regression.frontends.onnx.probes import run_probes
 
-_RANDOM = (
-    "RandomNormal",
-    "RandomUniform",
-    "RandomNormalLike",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-)
+_RANDOM = ("Random", "Multinomial", "Bernoulli")  # how the names of such operators start
 # The size of these results follows from the data, whatever the probes happen to give.
 _SELECTIONS = {"NonZero": (0,), "Unique": (0,), "Compress": (1,), "NonMaxSuppression": (0, 1, 2, 3, 4)}
 # Here it follows from the values of some operands, and is often the same for all of them.
@@ -62,6 +54,9 @@ class TracedModel:
         self._varying: dict[str, Op] = {}
         for op in file.ops:
             self._classify(op)
+        self.live_ops = walks.behind(file.ops, file.outputs, given=self._constants)
+        """The nodes that the outputs need and that do not fold to constants."""
+        self.readers = walks.readers(self.live_ops)
 
     def is_constant(self, name: str) -> bool:
         return name in self._constants
@@ -80,33 +75,15 @@ class TracedModel:
     def has_value(self, name: str) -> bool:
         return name in self.probes[0] or self.constant(name) is not None
 
-    @functools.cached_property
-    def live_ops(self) -> list[Op]:
-        """The nodes that the outputs need and that do not fold to constants."""
-        needed, live = set(self.file.outputs), []
-        for op in reversed(self.file.ops):
-            if any(name in needed and not self.is_constant(name) for name in op.outputs):
-                needed.update(op.reads)
-                live.append(op)
-        return live[::-1]
-
-    @functools.cached_property
-    def readers(self) -> dict[str, list[Op]]:
-        found = defaultdict(list)
-        for op in self.live_ops:
-            for name in op.reads:
-                found[name].append(op)
-        return found
-
     def _value(self, name: str) -> Array:
         value = self.probes[0][name] if name in self.probes[0] else self.constant(name)
         assert value is not None, name
         return value
 
     def _classify(self, op: Op) -> None:
-        random = any(node.op_type in _RANDOM for node in nodes.all_nodes([op.proto]))
-        measures = op.type in ("Shape", "Size") and op.input(0) in self.activations
-        if measures or (not random and self._constants.issuperset(op.reads)):
+        random = any(node.op_type.startswith(_RANDOM) for node in nodes.all_nodes([op.proto]))
+        measures = op.type in ("Shape", "Size") and op.input_at(0) in self.activations
+        if measures or (not random and self._constants.issuperset(op.inputs)):
             self._constants.update(op.outputs)
             return
         cause = self._cause_of_variation(op)
@@ -123,8 +100,8 @@ class TracedModel:
                     self._constants.add(name)
 
     def _cause_of_variation(self, op: Op) -> Op | None:
-        causes = [self._varying[name] for name in op.reads if name in self._varying]
-        operands = [op.input(index) for index in (_SELECTIONS | _SHAPE_OPERANDS).get(op.type, ())]
+        causes = [self._varying[name] for name in op.inputs if name in self._varying]
+        operands = [op.input_at(index) for index in (_SELECTIONS | _SHAPE_OPERANDS).get(op.type, ())]
         if any(name and name not in self._constants for name in operands):
             causes.append(op)
         return min(causes, key=lambda cause: cause.type not in _SELECTIONS, default=None)
@@ -145,18 +122,18 @@ def trace(file: ModelFile, shapes: Shapes) -> TracedModel:
     tried: set[tuple[str, str]] = set()
     while True:
         if decided := _decided_branches(traced):
-            traced = TracedModel(branches.inline(traced.file, decided), shapes)
+            traced = TracedModel(branches.lifted(traced.file, decided, keep=False), shapes)
         elif mode := next((each for each in _mode_branches(traced) if each not in tried), None):
             tried.add(mode)
             # A branch that does not run on these shapes stays where it is, and fails as in the file.
             with contextlib.suppress(ModelError):
-                traced = TracedModel(branches.hoist(traced.file, *mode), shapes)
+                traced = TracedModel(branches.lifted(traced.file, dict([mode]), keep=True), shapes)
         else:
             return traced
 
 
 def _decided_branches(traced: TracedModel) -> dict[str, str]:
-    conditions = {op.name: traced.constant(op.input(0)) for op in traced.live_ops if op.type == "If"}
+    conditions = {op.name: traced.constant(op.input_at(0)) for op in traced.live_ops if op.type == "If"}
     return {
         name: branches.BRANCHES[bool(each.item())] for name, each in conditions.items() if each is not None
     }
@@ -167,16 +144,16 @@ def _mode_branches(traced: TracedModel) -> list[tuple[str, str]]:
 
     A test on the data may guard its branch from values that it cannot take, so that one is never hoisted.
     """
-    from_data = {name for name in traced.file.inputs if traced.dtype(name).kind == "f"}
-    found = []
-    for op in traced.live_ops:
-        if op.type == "If" and op.input(0) not in from_data:
-            for branch in branches.BRANCHES:
-                if any(node.op_type in _HEAVY for node in nodes.all_nodes(op.attribute(branch).node)):
-                    found.append((op.name, branch))
-        if not from_data.isdisjoint(op.reads):
-            from_data.update(op.outputs)
-    return found
+    real = {name for name in traced.file.inputs if traced.dtype(name).kind == "f"}
+    on_data = walks.downstream(traced.live_ops, lambda op: not real.isdisjoint(op.inputs))
+    from_data = real | {name for op in on_data for name in op.outputs}
+    return [
+        (op.name, branch)
+        for op in traced.live_ops
+        if op.type == "If" and op.input_at(0) not in from_data
+        for branch in branches.BRANCHES
+        if any(node.op_type in _HEAVY for node in nodes.all_nodes(op.attribute(branch).node))
+    ]
 
 
 def dimensions(value: onnx.ValueInfoProto) -> tuple[int | None, ...] | None:

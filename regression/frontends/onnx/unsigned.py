@@ -24,9 +24,11 @@ _OPERANDS: dict[str, tuple[list[tuple[int, int]], int | None]] = {
 }
 
 
-def shift_signed_operands(graph: onnx.GraphProto) -> None:
-    if any(nodes.type_of(node) in _OPERANDS for node in graph.node):
-        _Shifter(graph).run()
+def without_saturation(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model, changed in place."""
+    if any(nodes.type_of(node) in _OPERANDS for node in model.graph.node):
+        _Shifter(model.graph).run()
+    return model
 
 
 class _Shifter:

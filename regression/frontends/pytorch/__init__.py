@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from regression.core import cache
-from regression.core.errors import ModelError, SettingsError
+from regression.core.errors import ModelError
 from regression.core.ir import Graph
 from regression.core.progress import progress
 from regression.core.runtimes.pytorch import pytorch
@@ -35,29 +35,25 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str]) -> Grap
     raise ModelError(f"{path} is a PyTorch program, whose nodes are read only from its export to ONNX.")
 
 
-def open_runtime(path: Path, shapes: Shapes, *, threads: int, provider: str | None) -> FloatRuntime:
-    if provider not in (None, "CPUExecutionProvider"):
-        raise SettingsError(
-            f"{path} runs in PyTorch on the CPU, so it has no provider {provider!r}. Remove that key."
-        )
+def open_runtime(path: Path, description: Description, threads: int, provider: str | None) -> FloatRuntime:
     return PyTorchRuntime(path, threads)
 
 
 def exported(path: Path) -> Path:
     """The program as an ONNX file, whose inputs and outputs have the same names."""
-    exporter, name = pytorch(exports=True), f"{path.stem}.onnx"
+    exporter = pytorch(exports=True)
 
-    def make(folder: Path) -> None:
+    def content() -> bytes:
         from regression.frontends.pytorch.tidying import tidy
 
         try:
             with progress(f"exporting {path.name} to ONNX"):
-                exporter.call("to_onnx", path.absolute(), cache.digest(path), folder / name)
+                as_exported = exporter.call("to_onnx", path.absolute(), cache.digest(path))
         except RuntimeError as error:
             raise ModelError(
                 f"PyTorch cannot export {path} to ONNX: {error}. Write that part of the model with other "
                 "operators, or choose a platform that takes the program itself, such as executorch-xnnpack."
             ) from None
-        tidy(folder / name)
+        return tidy(as_exported)
 
-    return cache.entry("export", cache.digest(path, name, exporter.versions), make) / name
+    return cache.file_entry("export", f"{path.stem}.onnx", [path, exporter.versions], content)

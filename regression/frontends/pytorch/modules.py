@@ -19,14 +19,11 @@ from regression.frontends.description import Shapes
 
 def saved(module: Any, samples: Any, shapes: Shapes) -> Path:
     """It is traced on the first of the stacked `samples`, or on zeros of these `shapes`."""
-    name = f"{type(module).__name__}.pt2"
     if hasattr(module, "forward"):
         content = _traced(copy.deepcopy(module).cpu().eval(), samples, shapes)
     else:
         content = pytorch_worker.save(module, {})
-    return (
-        cache.entry("model", cache.digest(content, name), lambda at: (at / name).write_bytes(content)) / name
-    )
+    return cache.file_entry("model", f"{type(module).__name__}.pt2", content, lambda: content)
 
 
 def _traced(module: Any, samples: Any, shapes: Shapes) -> bytes:

@@ -10,7 +10,7 @@ from regression.core import cache
 from regression.core.compare import Rule, Values, compare
 from regression.core.errors import ModelError
 from regression.core.feeding import stacked
-from regression.core.result import Array, Quantization, Result
+from regression.core.result import Array, Result
 from regression.core.runtimes.pytorch import pytorch
 from regression.frontends.description import FloatRuntime
 
@@ -26,7 +26,7 @@ def call(path: Path, function: str, *arguments: object) -> Any:
         raise ModelError(f"PyTorch {torch.versions['torch']} cannot run {path}: {error}.") from None
 
 
-class PyTorchRuntime:
+class PyTorchRuntime(FloatRuntime):
     """With the runtime of its ONNX `export`, layers come from that, under the names that other stages use.
 
     If it `checks_export`, that must also give PyTorch's outputs.
@@ -39,13 +39,7 @@ class PyTorchRuntime:
     ) -> None:
         self._path, self._threads, self._export, self._checks_export = path, threads, export, checks_export
         self.version = pytorch().versions["torch"]
-        self.quantization: Mapping[str, Quantization] = export.quantization if export else {}
-
-    def reset(self) -> None:
-        """A program that keeps state is refused as it is read."""
-
-    def run(self, sample: Mapping[str, Array], every_tensor: bool = False) -> dict[str, Array]:
-        return self.run_each([sample], every_tensor)[0]
+        self.quantization = export.quantization if export else {}
 
     def run_each(
         self, samples: Sequence[Mapping[str, Array]], every_tensor: bool = False

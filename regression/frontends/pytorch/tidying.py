@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,8 +18,8 @@ _OPSET, _IR_VERSION = 17, 8
 _NEUTRAL = {"antialias": 0, "keep_aspect_ratio_policy": b"stretch", "noop_with_empty_axes": 0}
 
 
-def tidy(path: Path) -> None:
-    model = onnx.load(path)
+def tidy(content: bytes) -> bytes:
+    model = onnx.load_model_from_string(content)
     # Stack traces and versions would tie a golden to one machine.
     _clear_notes(model)
     model.ir_version, model.producer_version = _IR_VERSION, ""
@@ -34,7 +33,7 @@ def tidy(path: Path) -> None:
         onnx.checker.check_model(older)
     except onnx.checker.ValidationError:  # It has an operator or an option that came with opset 18.
         older = model
-    path.write_bytes(older.SerializeToString())
+    return bytes(older.SerializeToString())
 
 
 def _clear_notes(message: Message) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from regression.core.errors import ModelError, SettingsError
+from regression.core.errors import ModelError
 from regression.frontends.description import Description, FilePort, FloatRuntime, Shapes
 from regression.frontends.tflite.file import TfliteFile, enum_name, integers
 from regression.frontends.tflite.mending import mended
@@ -16,15 +16,15 @@ from regression.graph import Graph
 _VELA_OPERATOR = "ethos-u"
 
 
-def describe(path: Path, shapes: Shapes | None = None) -> Description:
+def describe(path: Path, shapes: Shapes) -> Description:
     file = mended(TfliteFile(path))
     operators = Counter(map(file.kind, file.operators))
     compiled = _VELA_OPERATOR in operators
     inputs = tuple(_port(file, index, dynamic=not compiled) for index in file.inputs)
-    inputs = tuple(port._replace(shape=tuple((shapes or {}).get(port.name, port.shape))) for port in inputs)
+    inputs = tuple(port._replace(shape=tuple(shapes.get(port.name, port.shape))) for port in inputs)
     unsettled = any(None in port.shape for port in inputs)
     if not unsettled and not compiled:
-        settle_shapes(file, shapes or {})
+        settle_shapes(file, shapes)
     outputs = tuple(_port(file, index, dynamic=unsettled) for index in dict.fromkeys(file.outputs))
     others = tuple(name for name, subgraph in file.signatures.items() if subgraph)
     return Description("tflite", inputs, outputs, is_quantized(file), (), operators, compiled, others)
@@ -37,16 +37,10 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str] = ()) ->
     return read(file, settle_shapes(file, shapes), force_float)
 
 
-def open_runtime(
-    path: Path, shapes: Shapes, *, threads: int = 1, provider: str | None = None
-) -> FloatRuntime:
-    if provider not in (None, "CPUExecutionProvider"):
-        raise SettingsError(
-            f"{path} runs in LiteRT on the CPU, so it has no provider {provider!r}. Remove that key."
-        )
+def open_runtime(path: Path, description: Description, threads: int, provider: str | None) -> FloatRuntime:
     file = mended(TfliteFile(path))
-    file.resize(shapes)
-    return TfliteRuntime(file, reference=is_quantized(file), threads=threads)
+    file.resize(description.input_shapes)
+    return TfliteRuntime(file, reference=description.quantized, threads=threads)
 
 
 def _port(file: TfliteFile, index: int, dynamic: bool) -> FilePort:

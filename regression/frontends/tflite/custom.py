@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from regression.core.ir import Node
 from regression.frontends import endings
 from regression.frontends.tflite.file import TfliteFile, integers
 
@@ -13,20 +14,19 @@ _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "NeutronGraph": "NXP's Neu
 
 def advice(file: TfliteFile, refusal: str) -> str:
     """The end of a message about a runtime's `refusal`. It is empty if that is about something else."""
-    kinds = [kind for kind in map(file.kind, file.operators) if f"custom op: {kind}." in refusal]
-    if not kinds:
+    kind = next((kind for kind in map(file.kind, file.operators) if f"custom op: {kind}." in refusal), None)
+    if kind is None:
         return ""
-    kind = kinds[0]
     if kind in _COMPILED_FOR:
         return (
             f"\nThe file was compiled for {_COMPILED_FOR[kind]}, so its layers cannot be read. "
             "Name the model that the compiler was run on."
         )
 
-    def names(indices: Iterable[int] | None) -> list[str]:
-        return [file.names[index] for index in integers(indices) if index >= 0]
+    def names(indices: Iterable[int] | None) -> tuple[str, ...]:
+        return tuple(file.names[index] for index in integers(indices) if index >= 0)
 
-    links = [
-        endings.Wiring(names(op.inputs), names(op.outputs), file.kind(op) == kind) for op in file.operators
-    ]
-    return f"\n{kind} is a custom operator. {endings.advice(links, names(file.inputs), names(file.outputs))}"
+    nodes = [Node("", file.kind(op), names(op.inputs), names(op.outputs)) for op in file.operators]
+    blocking = [node for node in nodes if node.op == kind]
+    ending = endings.advice(nodes, blocking, names(file.inputs), names(file.outputs))
+    return f"\n{kind} is a custom operator. {ending}"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from regression.core.errors import SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.result import TensorSpec
 from regression.frontends import endings
@@ -14,6 +16,9 @@ from regression.frontends.tflite.file import TfliteFile, integers
 from regression.frontends.tflite.mending import mended
 from regression.frontends.tflite.runtime import has_state, settle_shapes
 from regression.frontends.tflite.writing import schema, serialize
+
+# Where the schema's Model table lists these two vectors.
+_SUBGRAPHS, _SIGNATURES = 8, 18
 
 
 def write_static(
@@ -47,8 +52,25 @@ def _unmended(file: TfliteFile, outputs: list[int]) -> bytes:
     return serialize(model)
 
 
-def end_at(path: Path, target: Path, outputs: Sequence[str]) -> None:
-    """Dynamic dimensions stay so."""
+def with_signature(path: Path, signature: str) -> bytes:
+    """Runtimes and chips run a file's first subgraph. Only eight bytes change, so goldens hold anywhere."""
+    file = TfliteFile(path)
+    if signature not in file.signatures:
+        raise SettingsError(f"{path} has no signature {signature!r}. {suggest(signature, file.signatures)}")
+    index = file.signatures[signature]
+    if not 0 <= index < len(file.subgraphs):
+        raise SettingsError(f"The signature {signature!r} of {path} has no subgraph. Export it again.")
+    content, table = bytearray(file.content), schema().Model.GetRootAs(file.content)._tab
+    subgraphs, signatures = (table.Vector(table.Offset(each)) for each in (_SUBGRAPHS, _SIGNATURES))
+    # An entry is the distance from itself to its table, and a vector's length comes just before it.
+    (distance,) = struct.unpack_from("<I", content, subgraphs + 4 * index)
+    struct.pack_into("<I", content, subgraphs, distance + 4 * index)
+    struct.pack_into("<I", content, signatures - 4, 0)
+    return bytes(content)
+
+
+def end_at(path: Path, target: Path, outputs: Sequence[str]) -> Sequence[Path]:
+    """Dynamic dimensions stay so. A TFLite file has no data files to return."""
     file = TfliteFile(path)
     written = {file.names[index]: index for op in file.operators for index in integers(op.outputs)}
     endings.require_computed(outputs, written, path.name)
@@ -59,10 +81,7 @@ def end_at(path: Path, target: Path, outputs: Sequence[str]) -> None:
         for index, name in enumerate(file.names)
     }
     target.write_bytes(file.extract(operators, [index for index in file.inputs if index in read], last, kept))
-
-
-def cutter(path: Path, graph: Graph) -> TfliteCutter:
-    return TfliteCutter(path, graph)
+    return ()
 
 
 class TfliteCutter:
@@ -82,6 +101,9 @@ class TfliteCutter:
                 changes[index]["shape"] = list(tensor.shape)
         path.write_bytes(file.extract(operators, inputs, [last], changes))
         return {file.names[index]: file.names[index] for index in inputs}
+
+
+cutter = TfliteCutter
 
 
 def _upstream(file: TfliteFile, last: Collection[int], ends: Collection[int]) -> tuple[list[Any], list[int]]:

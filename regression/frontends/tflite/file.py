@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from regression.core.errors import ModelError
+from regression.core.ir import Tensor
 from regression.core.result import Array, Quantization
 from regression.frontends.description import Shapes
-from regression.frontends.limits import check_size
+from regression.frontends.limits import TENSOR_ALLOWANCE, check_size
 from regression.frontends.tflite import writing
 from regression.frontends.tflite.writing import schema
-from regression.graph import Tensor
 
 # Operators whose options name other subgraphs.
 _CALLERS = ("CALL_ONCE", "IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE")
-_TENSOR_ALLOWANCE = 4
+_WIRING = ("inputs", "outputs", "intermediates")  # the fields of an operator that list tensors
 
 
 @functools.cache
@@ -57,15 +57,7 @@ class TfliteFile:
                 (each.signatureKey or b"").decode(errors="replace"): each.subgraphIndex
                 for each in self._model.signatureDefs or ()
             }
-        except (
-            struct.error,
-            IndexError,
-            KeyError,
-            MemoryError,
-            OverflowError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (struct.error, LookupError, MemoryError, OverflowError, TypeError, ValueError) as error:
             raise ModelError(
                 f"{path} is truncated or damaged: it is not a complete TFLite model ({error}). "
                 "Export or download it again."
@@ -94,7 +86,7 @@ class TfliteFile:
             shape = integers(tensor.shape)
             if min(shape, default=0) < 0:
                 raise ValueError(f"a tensor has the shape {shape}")
-            check_size(self.path, "one tensor takes", math.prod(shape), _TENSOR_ALLOWANCE)
+            check_size(self.path, "one tensor takes", math.prod(shape), TENSOR_ALLOWANCE)
             self._load(self._model.buffers[tensor.buffer], math.prod(shape) * _dtype(tensor).itemsize, tensor)
             _mend_quantization(tensor.quantization, shape)
 
@@ -128,6 +120,9 @@ class TfliteFile:
         name, code = self.builtin_kind(operator), self._model.operatorCodes[operator.opcodeIndex]
         return (code.customCode or b"CUSTOM").decode(errors="replace") if name == "CUSTOM" else name
 
+    def of_kind(self, kind: str) -> list[Any]:
+        return [operator for operator in self.operators if self.kind(operator) == kind]
+
     def builtin_kind(self, operator: Any) -> str:
         code = self._model.operatorCodes[operator.opcodeIndex]
         return enum_name("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
@@ -147,6 +142,14 @@ class TfliteFile:
             stored.isVariable or index in self.inputs
         )
 
+    def fed(self, operator: Any) -> list[int]:
+        """The inputs that an operator has as a model of its own: all but its constants and variables."""
+        read = (index for index in dict.fromkeys(integers(operator.inputs)) if index >= 0)
+        return [index for index in read if not (self.tensors[index].isVariable or self.is_constant(index))]
+
+    def has_variables(self, operator: Any) -> bool:
+        return any(self.tensors[index].isVariable for index in integers(operator.inputs) if index >= 0)
+
     def is_resource(self, index: int) -> bool:
         return _type_name(self.tensors[index]) == "RESOURCE"
 
@@ -154,8 +157,9 @@ class TfliteFile:
         """A type or storage that NumPy lacks gives the dtype `object`, and no data."""
         stored = self.tensors[index]
         shape, dtype = tuple(integers(stored.shape)), _dtype(stored)
-        data = self._data(stored, shape) if self.is_constant(index) else None
+        data = None
         if self.is_constant(index):
+            data = self._data(stored, shape)
             dtype = np.dtype(object) if data is None else data.dtype
         return Tensor(self.names[index], shape, dtype, _quantization(stored.quantization, dtype), data)
 
@@ -209,7 +213,7 @@ class TfliteFile:
         changes: Mapping[int, Mapping[str, Any]] | None = None,
     ) -> bytes:
         """A model of some operators. `changes` replaces fields of tensors."""
-        lists = (integers(each) for op in operators for each in (op.inputs, op.outputs, op.intermediates))
+        lists = (integers(getattr(op, field)) for op in operators for field in _WIRING)
         used = [index for index in dict.fromkeys(index for each in lists for index in each) if index >= 0]
         calls = any(self.kind(operator) in _CALLERS for operator in operators)
         part = self._part(operators, inputs, outputs, used, changes or {})
@@ -228,24 +232,12 @@ class TfliteFile:
         def moved(indices: Iterable[int] | None) -> list[int]:
             return [position[index] for index in integers(indices)]
 
-        return writing.table(
-            "SubGraph",
-            tensors=[
-                _with(self.tensors[index], **{"shapeSignature": None, **changes.get(index, {})})
-                for index in used
-            ],
-            operators=[
-                _with(
-                    op,
-                    inputs=moved(op.inputs),
-                    outputs=moved(op.outputs),
-                    intermediates=moved(op.intermediates),
-                )
-                for op in operators
-            ],
-            inputs=moved(inputs),
-            outputs=moved(outputs),
-        )
+        def rewired(op: Any) -> Any:
+            return _with(op, **{field: moved(getattr(op, field)) for field in _WIRING})
+
+        tensors = [_with(self.tensors[n], **{"shapeSignature": None, **changes.get(n, {})}) for n in used]
+        ends = {"inputs": moved(inputs), "outputs": moved(outputs)}
+        return writing.table("SubGraph", tensors=tensors, operators=list(map(rewired, operators)), **ends)
 
     def _packed(self, subgraphs: Sequence[Any]) -> bytes:
         model = writing.new_model()

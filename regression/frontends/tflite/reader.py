@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -15,11 +14,20 @@ from regression.core.result import Array
 from regression.core.runtimes.tflite import open_tflite
 from regression.frontends.description import NoKernelError
 from regression.frontends.precision import better_on_host
-from regression.frontends.tflite import custom, elementwise, indexing, layers, movement, recurrent, softmax
+from regression.frontends.tflite import (
+    custom,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    softmax,
+    variables,
+)
 from regression.frontends.tflite.file import TfliteFile, integers
 from regression.frontends.tflite.operation import Operation
 from regression.frontends.tflite.runtime import has_state, is_quantized
-from regression.graph import Graph, Node, Tensor, ops
+from regression.graph import Graph, Node, ops
 
 TRANSLATORS = {
     kind: translator
@@ -27,8 +35,6 @@ TRANSLATORS = {
     for kind, translator in family.TRANSLATORS.items()
 }
 
-_RUNTIME_NAMES = {"litert": "LiteRT", "tflite-micro": "TFLite Micro"}
-_VARIABLE_ACCESS = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 _NEVER_CONSTANT = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 # How far a translation may be from LiteRT's result: in steps, or as a share of the largest float. LiteRT
 # quantises the input of a float layer whose weights are integers, which costs it about 1%.
@@ -61,10 +67,10 @@ def read(file: TfliteFile, traced: Mapping[str, Array], force_float: Collection[
 
 def _has_hidden_resources(file: TfliteFile) -> bool:
     """Whether variables or tables are used other than by plain reads and writes in the main subgraph."""
-    setups = {op.builtinOptions.initSubgraphIndex for op in file.operators if file.kind(op) == "CALL_ONCE"}
+    setups = {op.builtinOptions.initSubgraphIndex for op in file.of_kind("CALL_ONCE")}
     others = [each for n, each in enumerate(file.subgraphs) if n and n not in setups]
     users = [op for op in file.operators if any(file.is_resource(n) for n in integers(op.inputs) if n >= 0)]
-    return any(file.kind(op) not in _VARIABLE_ACCESS for op in users) or any(
+    return any(file.kind(op) not in variables.ACCESSES for op in users) or any(
         file.kind(op) == "VAR_HANDLE" for each in others for op in each.operators
     )
 
@@ -77,8 +83,6 @@ class _TfliteReader:
         self.origins: dict[Node, str] = {}
         self._quantized = is_quantized(file)
         self._tensors = {tensor.name: tensor for tensor in map(file.tensor, file.inputs)}
-        self._handles: dict[int, Any] = {}
-        self._setup: list[Any] = []
         self.nodes: list[Node] = []
 
     def graph(self) -> Graph:
@@ -98,11 +102,9 @@ class _TfliteReader:
 
     def add(self, operator: Any) -> None:
         operation = Operation(self._file, operator, self._quantized)
-        if operation.kind == "CALL_ONCE":
-            self._setup.append(operator)
-        elif operation.kind == "VAR_HANDLE":
-            self._handles[operation.output_indices[0]] = operator
-        elif operation.kind in _VARIABLE_ACCESS:
+        if operation.kind in variables.DECLARATIONS:
+            return
+        if operation.kind in variables.ACCESSES:
             self._add_variable_access(operation)
         elif not operation.outputs:
             raise ModelError(f"{self._file.path}: its {operation.kind} operator has no output.")
@@ -122,19 +124,16 @@ class _TfliteReader:
         ):
             return False
         else:
-            results = self._evaluated([operation.operator], operation.output_indices)
+            try:
+                results = open_tflite(file.extract([operation.operator], [], operation.output_indices)).run(
+                    []
+                )
+            except (ModelError, RuntimeError, ValueError) as error:
+                name = operation.output.name
+                raise ModelError(f"{file.path}: the constant {name!r} cannot be computed: {error}") from None
         for index, values in zip(operation.output_indices, results, strict=True):
             file.set_constant(index, values)
         return True
-
-    def _evaluated(self, operators: Sequence[Any], outputs: Sequence[int]) -> list[Array]:
-        try:
-            return open_tflite(self._file.extract(operators, [], outputs)).run([])
-        except (ModelError, RuntimeError, ValueError) as error:
-            name = self._file.names[outputs[0]]
-            raise ModelError(
-                f"{self._file.path}: the constant {name!r} cannot be computed: {error}"
-            ) from None
 
     def _translate(self, operation: Operation) -> None:
         for tensor in operation.outputs:
@@ -197,14 +196,11 @@ class _TfliteReader:
 
     def _cut_out(self, operation: Operation, reason: str) -> tuple[bytes, list[int], dict[str, Any]]:
         """The operator as a model of its own, that model's inputs, and a CPU node's attributes."""
-        file = self._file
-        read = [index for index in dict.fromkeys(operation.input_indices) if index >= 0]
-        variables = [index for index in read if file.tensors[index].isVariable]
-        inputs = [index for index in read if index not in variables and not file.is_constant(index)]
-        model = file.extract(
-            softmax.without_aborts(file, operation.operator), inputs, operation.output_indices
-        )
-        return model, inputs, {"reason": reason, "macs": layers.macs(operation), "stateful": bool(variables)}
+        file, operator = self._file, operation.operator
+        inputs = file.fed(operator)
+        model = file.extract(softmax.without_aborts(file, operator), inputs, operation.output_indices)
+        attrs = {"reason": reason, "macs": layers.macs(operation), "stateful": file.has_variables(operator)}
+        return model, inputs, attrs
 
     def add_whole_model(self) -> None:
         file = self._file
@@ -228,7 +224,7 @@ class _TfliteReader:
                 f"{self._file.path}: node {made[0]!r} ({kind}) has no kernel. {error}{advice}"
             ) from None
         attrs |= {"runtime": "tflite", "stateful": attrs["stateful"] or session.stateful}
-        attrs["follows"] = _RUNTIME_NAMES[session.name]
+        attrs["follows"] = session.label
         self.nodes.append(
             Node(made[0], "cpu", read, made, attrs, {"model": np.frombuffer(model, np.uint8)}, kind)
         )
@@ -245,37 +241,23 @@ class _TfliteReader:
 
     def _add_variable_access(self, operation: Operation) -> None:
         """The host holds the variable, so that the layers around it stay on the device."""
-        handle = self._handles.get(operation.input_indices[0])
-        if handle is None:
-            raise ModelError(f"{self._file.path} is damaged: it uses a variable that it never declares.")
-        options = handle.builtinOptions
-        variable = b"/".join(each or b"" for each in (options.container, options.sharedName)).decode(
-            errors="replace"
-        )
+        file, access = self._file, operation.operator
+        variable = variables.name(file, access)
         inputs, outputs = (
             self._declared(operation.input_indices[1:]),
             self._declared(operation.output_indices),
         )
         tensor = self._tensors[(inputs + outputs)[0]]
-        arrays = {"initial": self._initial_value(operation, handle, tensor)} if outputs else {}
+        arrays = {"initial": variables.initial_value(file, access)} if outputs else {}
         name = outputs[0] if outputs else f"{variable}/write{len(self.nodes)}"
         attrs = {"runtime": "variable", "variable": variable, "real": tensor.dtype.kind == "f", "macs": 0}
         attrs["reason"] = "the host holds the model's variables"
         self.nodes.append(Node(name, "cpu", inputs, outputs, attrs, arrays, operation.kind))
 
-    def _initial_value(self, operation: Operation, handle: Any, tensor: Tensor) -> Array:
-        with contextlib.suppress(ModelError):
-            return self._evaluated([*self._setup, handle, operation.operator], operation.output_indices)[0]
-        # TFLite Micro starts a variable that nothing sets up from zero.
-        return to_stored(np.zeros((1, *tensor.shape), np.float32), tensor)[0, ...]
-
 
 def _differs(actual: Array, expected: Array) -> bool:
     finite = np.isfinite(expected)
     errors = np.abs(actual[finite].astype(np.float64) - expected[finite])
-    limit = (
-        _CHECK_SHARE * np.abs(expected[finite]).max(initial=1e-6)
-        if expected.dtype.kind == "f"
-        else _CHECK_STEPS
-    )
-    return not np.all(errors <= limit)
+    if expected.dtype.kind != "f":
+        return not np.all(errors <= _CHECK_STEPS)
+    return not np.all(errors <= _CHECK_SHARE * np.abs(expected[finite]).max(initial=1e-6))

@@ -13,7 +13,7 @@ from regression.core.errors import ModelError
 from regression.core.result import Array
 from regression.core.runtimes.tflite import TfliteSession, open_tflite
 from regression.core.worker import HangError
-from regression.frontends.description import Shapes
+from regression.frontends.description import FloatRuntime, Shapes
 from regression.frontends.limits import check_tensors
 from regression.frontends.tflite import custom, softmax
 from regression.frontends.tflite.file import TfliteFile, integers
@@ -35,7 +35,7 @@ def has_state(file: TfliteFile) -> bool:
     return "VAR_HANDLE" in kinds or any(tensor.isVariable for tensor in file.tensors)
 
 
-class TfliteRuntime:
+class TfliteRuntime(FloatRuntime):
     """A file whose Softmax can abort runs first with that in float, to see whether this sample is safe."""
 
     def __init__(self, file: TfliteFile, *, reference: bool, threads: int = 1) -> None:
@@ -99,7 +99,8 @@ class TfliteRuntime:
         """The session that holds this sample's tensors."""
         if self._softmaxes:
             self._safe.run(inputs)
-            fed = ((each, self._safe.tensor(each.inputs[0])) for each in self._softmaxes)
+            codes = self._safe.tensors([each.inputs[0] for each in self._softmaxes])
+            fed = zip(self._softmaxes, codes, strict=True)
             if self._is_behind or any(softmax.would_abort(self._file, *each) for each in fed):
                 # The file's own variables now lack a sample.
                 self._is_behind = self._stateful

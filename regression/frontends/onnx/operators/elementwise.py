@@ -50,7 +50,7 @@ def _function(site: NodeSite) -> None:
 
 
 def _gelu(site: NodeSite) -> None:
-    require(not site.op.input(1), "it has a bias")
+    require(not site.op.input_at(1), "it has a bias")
     site.emit("table", steps=[["Gelu", INPUT, "tanh" if "Fast" in site.op.type else "none"]])
 
 
@@ -68,7 +68,7 @@ def _clamp(site: NodeSite, source: str, low: float, high: float) -> None:
 def _clip(site: NodeSite) -> None:
     limits = (site.setting("min", 1, -math.inf), site.setting("max", 2, math.inf))
     low, high = (float(np.ravel(each)[0]) for each in limits)
-    _clamp(site, site.op.input(0), low, high)
+    _clamp(site, site.op.input_at(0), low, high)
 
 
 def _binary(site: NodeSite) -> None:
@@ -133,7 +133,7 @@ def _batch_normalization(site: NodeSite) -> None:
     )
     with np.errstate(all="ignore"):
         weights = scale / np.sqrt(variance + site.attribute("epsilon", 1e-5))
-    emit_affine(site, site.op.input(0), weights, offset - mean * weights)
+    emit_affine(site, site.op.input_at(0), weights, offset - mean * weights)
 
 
 def _prelu(site: NodeSite) -> None:
@@ -156,8 +156,8 @@ MAPPINGS: dict[str, Callable[[NodeSite], None]] = {
     **dict.fromkeys(("Identity", "Cast", "CastLike"), NodeSite.alias),
     **dict.fromkeys(("com.microsoft.Gelu", "com.microsoft.FastGelu"), _gelu),
     "com.microsoft.QuickGelu": _quick_gelu,
-    "Relu": lambda site: _clamp(site, site.op.input(0), 0.0, math.inf),
-    "Neg": lambda site: emit_affine(site, site.op.input(0), -1.0, 0.0),
+    "Relu": lambda site: _clamp(site, site.op.input_at(0), 0.0, math.inf),
+    "Neg": lambda site: emit_affine(site, site.op.input_at(0), -1.0, 0.0),
     "Clip": _clip,
     "BatchNormalization": _batch_normalization,
     "PRelu": _prelu,

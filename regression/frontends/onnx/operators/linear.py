@@ -32,7 +32,7 @@ def _gemm(site: NodeSite) -> None:
     alpha, beta = site.attribute("alpha", 1.0), site.attribute("beta", 1.0)
     flipped = site.attribute("transB", 0)
     if not site.is_constant(1):
-        require(alpha == 1 and not site.op.input(2), "it scales or offsets a product of two activations")
+        require(alpha == 1 and not site.op.input_at(2), "it scales or offsets a product of two activations")
         site.emit("matmul", [_matrix(site, 0, site.attribute("transA", 0)), _matrix(site, 1, flipped)])
         return
     arrays = _weights(site, lambda each: each if flipped else each.T, alpha)
@@ -41,7 +41,7 @@ def _gemm(site: NodeSite) -> None:
 
 
 def _matrix(site: NodeSite, index: int, transposed: bool) -> str:
-    name = site.op.input(index)
+    name = site.op.input_at(index)
     if not transposed:
         return name
     require(not site.is_constant(index), "it transposes a constant first operand")
@@ -63,7 +63,7 @@ def _matmul(site: NodeSite) -> None:
 def _weights(site: NodeSite, arrange: Callable[[Array], Array], factor: float = 1.0) -> dict[str, Array]:
     """`arrange` puts the output channels first."""
     require(site.is_constant(1) and not site.is_constant(0), "its weights are computed at run time")
-    coded = site.builder.coded(site.op.input(1))
+    coded = site.builder.coded(site.op.input_at(1))
     if coded is None:
         # Quantising such weights again, with one scale for a channel, would move the result by several steps.
         require(
@@ -82,14 +82,14 @@ def _weights(site: NodeSite, arrange: Callable[[Array], Array], factor: float = 
 
 
 def _is_dequantized(site: NodeSite, index: int) -> bool:
-    producer = site.builder.file.producers.get(site.op.input(index))
+    producer = site.builder.file.producers.get(site.op.input_at(index))
     return producer is not None and producer.type in codes.DEQUANTIZE
 
 
 def _bias(site: NodeSite, channels: int, factor: float = 1.0) -> dict[str, Array]:
-    if not site.op.input(2):
+    if not site.op.input_at(2):
         return {}
-    values, coded = site.constant(2), site.builder.coded(site.op.input(2))
+    values, coded = site.constant(2), site.builder.coded(site.op.input_at(2))
     require(values.size == 1 or values.shape[-1] == values.size, "its bias differs between rows")
 
     def spread(each: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from regression.core.result import Array
 from regression.frontends.onnx.builder import NodeSite, require
+from regression.frontends.onnx.codes import RESHAPES
 from regression.frontends.onnx.host import evaluate
 
 
@@ -37,21 +38,21 @@ def emit_transpose(
 
 def _transpose(site: NodeSite) -> None:
     shape = site.shape()
-    emit_transpose(site, site.op.input(0), shape, site.attribute("perm") or range(len(shape))[::-1])
+    emit_transpose(site, site.op.input_at(0), shape, site.attribute("perm") or range(len(shape))[::-1])
 
 
 def _depth_to_space(site: NodeSite) -> None:
     (n, c, h, w), b = site.shape(), site.attribute("blocksize")
     if site.attribute("mode", "DCR") == "DCR":
-        emit_transpose(site, site.op.input(0), (n, b, b, c // b**2, h, w), (0, 3, 4, 1, 5, 2))
+        emit_transpose(site, site.op.input_at(0), (n, b, b, c // b**2, h, w), (0, 3, 4, 1, 5, 2))
     else:
-        emit_transpose(site, site.op.input(0), (n, c // b**2, b, b, h, w), (0, 1, 4, 2, 5, 3))
+        emit_transpose(site, site.op.input_at(0), (n, c // b**2, b, b, h, w), (0, 1, 4, 2, 5, 3))
 
 
 def _space_to_depth(site: NodeSite) -> None:
     (n, c, h, w), b = site.shape(), site.attribute("blocksize")
     order = (0, 3, 5, 1, 2, 4) if site.attribute("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
-    emit_transpose(site, site.op.input(0), (n, c, h // b, b, w // b, b), order)
+    emit_transpose(site, site.op.input_at(0), (n, c, h // b, b, w // b, b), order)
 
 
 def _slice(site: NodeSite) -> None:
@@ -61,7 +62,7 @@ def _slice(site: NodeSite) -> None:
     for axis, start, stride in zip(axes, starts, strides, strict=True):
         offset += steps[axis] * min(max(start + shape[axis] * (start < 0), 0), shape[axis] - 1)
         steps[axis] *= stride
-    _strided(site, site.op.input(0), site.output_shape, steps, offset)
+    _strided(site, site.op.input_at(0), site.output_shape, steps, offset)
 
 
 def _split(site: NodeSite) -> None:
@@ -70,7 +71,7 @@ def _split(site: NodeSite) -> None:
     require(all(site.op.proto.output), "one of its outputs has no name")
     for name in site.op.outputs:
         if name in traced.activations:
-            _strided(site, site.op.input(0), traced.shape(name), steps, offset, name)
+            _strided(site, site.op.input_at(0), traced.shape(name), steps, offset, name)
         offset += traced.shape(name)[axis] * steps[axis]
 
 
@@ -79,12 +80,12 @@ def _expand(site: NodeSite) -> None:
     target = site.output_shape
     shape = (1,) * (len(target) - len(site.shape())) + site.shape()
     steps = [step * (size > 1) for size, step in zip(shape, _steps(shape), strict=True)]
-    _strided(site, site.op.input(0), target, steps)
+    _strided(site, site.op.input_at(0), target, steps)
 
 
 def _tile(site: NodeSite) -> None:
     view = [size for pair in zip(site.constant(1).tolist(), site.shape(), strict=True) for size in pair]
-    _strided(site, site.op.input(0), view, [each for step in _steps(site.shape()) for each in (0, step)])
+    _strided(site, site.op.input_at(0), view, [each for step in _steps(site.shape()) for each in (0, step)])
 
 
 def _concat(site: NodeSite) -> None:
@@ -126,7 +127,7 @@ def _pad(site: NodeSite) -> None:
             np.pad(kept, widths, constant_values=-1) if mode == "constant" else np.pad(kept, widths, mode)
         )
     fill = float(np.ravel(site.setting("value", 2, 0.0))[0])
-    if codes := site.builder.parameters.get(site.op.input(0)):
+    if codes := site.builder.parameters.get(site.op.input_at(0)):
         fill = float((fill - codes.zero_point) * codes.scale)
     _take(site, indices, fill if mode == "constant" else 0.0)
 
@@ -141,7 +142,7 @@ def _resize(site: NodeSite) -> None:
     if mode == "nearest":
         _take(site, positions)
         return
-    require(site.op.input(0) not in site.builder.parameters, "it interpolates codes with its own rounding")
+    require(site.op.input_at(0) not in site.builder.parameters, "it interpolates codes with its own rounding")
     moving = [axis for axis, each in positions.items() if not np.array_equal(each, np.arange(shape[axis]))]
     require(len(moving) <= 2 <= len(shape), "it does not interpolate along two axes")
     axes = sorted([*moving, *(axis for axis in reversed(positions) if axis not in moving)][:2])
@@ -178,7 +179,7 @@ def _require_fixed_shape(site: NodeSite) -> None:
 
 
 MAPPINGS: dict[str, Callable[[NodeSite], None]] = {
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Transpose": _transpose,
     "DepthToSpace": _depth_to_space,

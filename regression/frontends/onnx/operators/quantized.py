@@ -2,51 +2,33 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from onnx import helper
 
 from regression.core.result import Array, Quantization
 from regression.frontends.description import NoKernelError
 from regression.frontends.onnx import codes
 from regression.frontends.onnx.builder import Coded, NodeSite, require
-from regression.frontends.onnx.codes import MICROSOFT
+from regression.frontends.onnx.codes import INTEGER_PRODUCTS, MICROSOFT
 from regression.frontends.onnx.nodes import Op
+from regression.frontends.onnx.operators import elementwise, linear, movement, reductions
 from regression.frontends.onnx.operators.elementwise import emit_affine
 
-Mappings = Mapping[str, Callable[[NodeSite], None]]
+FLOAT_MAPPINGS = elementwise.MAPPINGS | linear.MAPPINGS | movement.MAPPINGS | reductions.MAPPINGS
 
 _NOT_CODES = "its scales are computed, run along an axis, or are not for 8- or 16-bit integers"
-_MICROSOFT_FORMS = (
-    "Add",
-    "Mul",
-    "Concat",
-    "LeakyRelu",
-    "Sigmoid",
-    "Softmax",
-    "AveragePool",
-    "GlobalAveragePool",
-)
-_FLOAT_FORMS = {
-    "QLinearConv": "Conv",
-    "QLinearMatMul": "MatMul",
-    f"{MICROSOFT}QGemm": "Gemm",
-    **{f"{MICROSOFT}QLinear{name}": name for name in _MICROSOFT_FORMS},
-}
-_PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+_FLOAT_FORMS = {name: form for name, (form, _, _) in codes.QUANTIZED_FORMS.items() if form}
 # The axis of the weights that per-channel parameters run along. Gemm's depends on transB.
 _CHANNEL_AXES = {"Conv": 0, "MatMul": -1}
 
 
-def mappings(floats: Mappings) -> dict[str, Callable[[NodeSite], None]]:
-    return {
-        **dict.fromkeys(codes.QUANTIZE, _quantize),
-        **dict.fromkeys(codes.DEQUANTIZE, _dequantize),
-        **dict.fromkeys(_FLOAT_FORMS, functools.partial(_operator, floats=floats)),
-        **dict.fromkeys(_PRODUCTS, functools.partial(_integer_product, floats=floats)),
-        f"{MICROSOFT}DynamicQuantizeMatMul": functools.partial(_dynamic_matmul, floats=floats),
-    }
+def _map_as(float_type: str, site: NodeSite, inputs: Sequence[str], output: str) -> None:
+    """Map a float operator that has this node's name and attributes."""
+    proto = helper.make_node(float_type, inputs, [output])
+    proto.attribute.extend(site.op.proto.attribute)
+    FLOAT_MAPPINGS[float_type](NodeSite(site.builder, Op(site.op.name, proto), site.file_op))
 
 
 def _parameters(site: NodeSite, name: str) -> Quantization:
@@ -58,7 +40,7 @@ def _parameters(site: NodeSite, name: str) -> Quantization:
 
 def _quantize(site: NodeSite) -> None:
     _parameters(site, site.op.outputs[0])
-    require(site.builder.traced.dtype(site.op.input(0)).kind == "f", "it quantises whole numbers")
+    require(site.builder.traced.dtype(site.op.input_at(0)).kind == "f", "it quantises whole numbers")
     site.emit("requantize")
 
 
@@ -69,7 +51,7 @@ def _dequantize(site: NodeSite) -> None:
 
 def _real(site: NodeSite, index: int, scale: Array | None, zero_point: Array | None, axis: int = 0) -> str:
     """A name for the real values of these codes. With no scale, an activation's own serves."""
-    name = site.op.input(index)
+    name = site.op.input_at(index)
     if site.is_constant(index):
         scale = np.ones(()) if scale is None else scale
         require(scale.ndim < 2 and (zero_point is None or zero_point.ndim < 2), _NOT_CODES)
@@ -81,7 +63,7 @@ def _real(site: NodeSite, index: int, scale: Array | None, zero_point: Array | N
     return name
 
 
-def _operator(site: NodeSite, floats: Mappings) -> None:
+def _operator(site: NodeSite) -> None:
     """A QOperator node is its float operator, then QuantizeLinear. QGemm may leave its result in float."""
     op, builder, float_type = site.op, site.builder, _FLOAT_FORMS[site.op.type]
     require(not site.attribute("channels_last"), "its channels come last")
@@ -90,40 +72,36 @@ def _operator(site: NodeSite, floats: Mappings) -> None:
         _real(site, at, site.constant(at + 1), site.optional(at + 2), axis) for at in codes.layout(op)[0]
     ]
     bias = {"Conv": 8, "Gemm": 6}.get(float_type)
-    if bias and op.input(bias):
-        scale = (
-            site.constant(1).astype(np.float64).ravel()
-            * site.constant(4).ravel()
-            * site.attribute("alpha", 1)
-        )
-        inputs.append(builder.add_coded(op.input(bias), Coded.of(site.constant(bias), scale, None, -1)))
+    if bias and op.input_at(bias):
+        of_product = site.constant(1).astype(np.float64).ravel() * site.constant(4).ravel()
+        scale = of_product * site.attribute("alpha", 1)
+        inputs.append(builder.add_coded(op.input_at(bias), Coded.of(site.constant(bias), scale, None, -1)))
     result = op.outputs[0]
     if builder.traced.dtype(result).kind == "f":
-        floats[float_type](site.standing_in(float_type, inputs, result))
+        _map_as(float_type, site, inputs, result)
         return
     _parameters(site, result)
     real = builder.temporary(result, site.output_shape)
-    floats[float_type](site.standing_in(float_type, inputs, real))
+    _map_as(float_type, site, inputs, real)
     site.emit("requantize", [real])
 
 
-def _integer_product(site: NodeSite, floats: Mappings) -> None:
+def _integer_product(site: NodeSite) -> None:
     """The weights count with scale 1 until the Cast and Mul that follow are folded in."""
-    float_type = _PRODUCTS[site.op.type]
+    float_type = INTEGER_PRODUCTS[site.op.type]
     _parameters(site, site.op.outputs[0])
     inputs = [_real(site, at, None, site.optional(at + 2), _CHANNEL_AXES[float_type]) for at in (0, 1)]
-    floats[float_type](site.standing_in(float_type, inputs, site.op.outputs[0]))
+    _map_as(float_type, site, inputs, site.op.outputs[0])
 
 
 def require_same_codes(site: NodeSite, results: Sequence[str]) -> None:
-    sources = site.op.proto.input if site.op.type == "Concat" else [site.op.input(0)]
-    found = {site.builder.parameters.get(name) for name in (*sources, *results)}
+    found = {site.builder.parameters.get(name) for name in (*codes.moved(site.op), *results)}
     require(len(found) == 1 and None not in found, "it works on integers or booleans")
 
 
 def map_on_codes(site: NodeSite) -> None:
     """The arithmetic that follows ConvInteger and MatMulInteger: an integer bias, and the Cast to float."""
-    builder, source, result = site.builder, site.op.input(0), site.op.outputs[0]
+    builder, source, result = site.builder, site.op.input_at(0), site.op.outputs[0]
     own = builder.parameters.get(source)
     if own and site.op.type == "Cast" and builder.traced.dtype(result).kind == "f":
         emit_affine(site, source, 1 / own.scale, own.zero_point)
@@ -133,7 +111,7 @@ def map_on_codes(site: NodeSite) -> None:
         raise NoKernelError("it works on integers or booleans")
 
 
-def map_dynamic(site: NodeSite, floats: Mappings) -> bool:
+def map_dynamic(site: NodeSite) -> bool:
     """Take the Mul that ends DynamicQuantizeLinear, an integer product and a Cast as the product itself.
 
     A device cannot choose a scale for each sample, so the input is calibrated. The weights stay the file's.
@@ -142,12 +120,10 @@ def map_dynamic(site: NodeSite, floats: Mappings) -> bool:
     if found is None:
         return False
     product, source, scale = found
-    inner, float_type = (
-        NodeSite(site.builder, Op(site.op.name, product.proto), product.type),
-        _PRODUCTS[product.type],
-    )
+    inner = NodeSite(site.builder, Op(site.op.name, product.proto), product.type)
+    float_type = INTEGER_PRODUCTS[product.type]
     weights = _real(inner, 1, scale.ravel(), inner.optional(3), _CHANNEL_AXES[float_type])
-    floats[float_type](inner.standing_in(float_type, [source, weights], site.op.outputs[0]))
+    _map_as(float_type, inner, [source, weights], site.op.outputs[0])
     site.builder.approximate.add(site.op.name)
     return True
 
@@ -155,23 +131,36 @@ def map_dynamic(site: NodeSite, floats: Mappings) -> bool:
 def _dynamic_product(site: NodeSite) -> tuple[Op, str, Array] | None:
     """The integer product, its float input and its weights' scale."""
     builder, producers = site.builder, site.builder.file.producers
-    sources = {producers[name].type: producers[name] for name in site.op.reads if name in producers}
-    product = producers.get(sources["Cast"].input(0)) if sources.keys() == {"Cast", "Mul"} else None
-    if product is None or product.type not in _PRODUCTS or builder.constant(product.input(1)) is None:
+    sources = {producers[name].type: producers[name] for name in site.op.inputs if name in producers}
+    product = producers.get(sources["Cast"].input_at(0)) if sources.keys() == {"Cast", "Mul"} else None
+    if (
+        product is None
+        or product.type not in INTEGER_PRODUCTS
+        or builder.constant(product.input_at(1)) is None
+    ):
         return None
-    dynamic = producers.get(product.input(0))
+    dynamic = producers.get(product.input_at(0))
     if dynamic is None or dynamic.type != "DynamicQuantizeLinear":
         return None
-    others = [name for name in sources["Mul"].reads if name != dynamic.proto.output[1]]
+    others = [name for name in sources["Mul"].inputs if name != dynamic.proto.output[1]]
     scale = builder.constant(others[0]) if len(others) == 1 else None
-    return None if scale is None else (product, dynamic.input(0), scale)
+    return None if scale is None else (product, dynamic.input_at(0), scale)
 
 
-def _dynamic_matmul(site: NodeSite, floats: Mappings) -> None:
+def _dynamic_matmul(site: NodeSite) -> None:
     require(site.is_constant(1), "its weights are computed at run time")
     result = site.op.outputs[0]
     product = site.builder.temporary(result, site.output_shape)
     weights = _real(site, 1, site.constant(2), site.optional(3), -1)
-    floats["MatMul"](site.standing_in("MatMul", [site.op.input(0), weights], product))
+    _map_as("MatMul", site, [site.op.input_at(0), weights], product)
     emit_affine(site, product, 1.0, site.optional(4, 0.0))
     site.builder.approximate.add(site.op.name)
+
+
+MAPPINGS: dict[str, Callable[[NodeSite], None]] = {
+    **dict.fromkeys(codes.QUANTIZE, _quantize),
+    **dict.fromkeys(codes.DEQUANTIZE, _dequantize),
+    **dict.fromkeys(_FLOAT_FORMS, _operator),
+    **dict.fromkeys(INTEGER_PRODUCTS, _integer_product),
+    f"{MICROSOFT}DynamicQuantizeMatMul": _dynamic_matmul,
+}

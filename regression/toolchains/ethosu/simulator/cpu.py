@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,11 +19,9 @@ class CpuOperator:
     def __init__(self, file: TfliteFile, operator: Any) -> None:
         self.outputs = integers(operator.outputs)
         self._label = f"{file.kind(operator)}, which Vela left on the CPU,"
-        read = [index for index in dict.fromkeys(integers(operator.inputs)) if index >= 0]
-        variables = [index for index in read if file.tensors[index].isVariable]
-        self.inputs = [index for index in read if index not in variables and not file.is_constant(index)]
+        self.inputs = file.fed(operator)
         # A custom operator may keep state where the file does not show it.
-        self._has_state = bool(variables) or operator.customOptions is not None
+        self._has_state = file.has_variables(operator) or operator.customOptions is not None
         try:
             model = file.extract([operator], self.inputs, self.outputs)
             self._session = open_tflite(model, stateful=self._has_state, micro_first=True)
@@ -46,43 +43,3 @@ class CpuOperator:
     def _from_reset(self, sample: Sequence[Array]) -> list[Array]:
         self._session.reset()
         return self._session.run(sample)
-
-
-class ResourceVariables:
-    """What `READ_VARIABLE` and `ASSIGN_VARIABLE` reach. Those may lie on both sides of a part on the NPU."""
-
-    def __init__(self, file: TfliteFile) -> None:
-        def of_kind(kind: str) -> list[Any]:
-            return [operator for operator in file.operators if file.kind(operator) == kind]
-
-        handles = {operator.outputs[0]: operator for operator in of_kind("VAR_HANDLE")}
-        self._names = {
-            index: (handle.builtinOptions.container, handle.builtinOptions.sharedName)
-            for index, handle in handles.items()
-        }
-        self._initial: dict[tuple[bytes, bytes], Array] = {}
-        for read in of_kind("READ_VARIABLE"):
-            handle, tensor = read.inputs[0], file.tensor(read.outputs[0])
-            values = zeros(file, read.outputs[0])
-            with contextlib.suppress(ModelError, RuntimeError):  # Nothing sets this variable up.
-                operators = [*of_kind("CALL_ONCE"), handles[handle], read]
-                (values,) = open_tflite(file.extract(operators, [], integers(read.outputs))).run([])
-            self._initial[self._names[handle]] = values.reshape(1, *tensor.shape)
-        self.reset()
-
-    def reset(self) -> None:
-        self._values = dict(self._initial)
-
-    def read(self, handle: int) -> Array:
-        return self._values[self._names[handle]]
-
-    def assign(self, handle: int, values: Array) -> None:
-        self._values[self._names[handle]] = values
-
-
-def zeros(file: TfliteFile, index: int) -> Array:
-    """One sample of the codes for zero, which TFLite Micro starts a variable from."""
-    tensor = file.tensor(index)
-    return np.full(
-        (1, *tensor.shape), tensor.quantization.zero_point if tensor.quantization else 0, tensor.dtype
-    )

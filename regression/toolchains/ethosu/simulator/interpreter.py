@@ -11,15 +11,15 @@ import numpy as np
 
 from regression.core.errors import DeviceError, ModelError
 from regression.core.result import Array
+from regression.frontends.tflite import variables
 from regression.frontends.tflite.file import TfliteFile, integers
 from regression.toolchains.ethosu.simulator import stream
-from regression.toolchains.ethosu.simulator.cpu import CpuOperator, ResourceVariables, zeros
+from regression.toolchains.ethosu.simulator.cpu import CpuOperator
 from regression.toolchains.ethosu.simulator.memory import Region
 from regression.toolchains.ethosu.simulator.npu import CommandStream
 from regression.toolchains.ethosu.simulator.stream import StreamError
 
 _NPU_OPERATOR = "ethos-u"
-_VARIABLE_OPERATORS = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 # Of arena, over the samples that run at once. Each byte becomes several 64-bit values on its way.
 _BATCH_BYTES = 1 << 19
 
@@ -33,7 +33,7 @@ class NpuPlacement(NamedTuple):
 
 def placement(path: Path) -> NpuPlacement:
     file = TfliteFile(path)
-    first = next(operator for operator in file.operators if file.kind(operator) == _NPU_OPERATOR)
+    first = file.of_kind(_NPU_OPERATOR)[0]
     on_cpu = [operator for operator in file.operators if file.kind(operator) != _NPU_OPERATOR]
     with _refusals(file, "the command stream"):
         configuration, _ = stream.unpack(_content(file, first.inputs[0]).tobytes())
@@ -78,10 +78,14 @@ class EthosuInterpreter:
             if file.kind(operator) == _NPU_OPERATOR:
                 with _refusals(file, f"command stream {len(self._streams)}"):
                     self._streams[operator] = CommandStream(_content(file, operator.inputs[0]).tobytes())
-            elif file.kind(operator) not in _VARIABLE_OPERATORS:
+            elif file.kind(operator) not in (*variables.DECLARATIONS, *variables.ACCESSES):
                 self._on_cpu[operator] = CpuOperator(file, operator)
         self.cpu_runtimes = sorted({operator.runtime for operator in self._on_cpu.values()})
-        self._resources = ResourceVariables(file)
+        accesses = [operator for kind in variables.ACCESSES for operator in file.of_kind(kind)]
+        self._accessed = {operator: variables.name(file, operator) for operator in accesses}
+        reads = file.of_kind("READ_VARIABLE")
+        self._initial = {self._accessed[read]: variables.initial_value(file, read)[None] for read in reads}
+        self._resources: dict[str, Array] = {}
         self._variables = [index for index in self._offsets if file.tensors[index].isVariable]
         self._state: dict[int, Array] = {}
 
@@ -89,8 +93,8 @@ class EthosuInterpreter:
         """Stacked samples, each from a reset. With `resume`, one sample that follows the last."""
         file, count = self._file, len(inputs[0])
         if not resume:
-            self._resources.reset()
-            self._state = {index: zeros(file, index) for index in self._variables}
+            self._resources = dict(self._initial)
+            self._state = {index: variables.zeros(file, index)[None] for index in self._variables}
         arena = _Arena(file, self._offsets, Region("the arena", self._arena_bytes, count), count)
         for index, values in (*self._state.items(), *zip(file.inputs, inputs, strict=True)):
             arena.write(index, values)
@@ -109,9 +113,9 @@ class EthosuInterpreter:
             for index, values in zip(cpu.outputs, results, strict=True):
                 arena.write(index, values)
         elif kind == "READ_VARIABLE":
-            arena.write(operator.outputs[0], self._resources.read(inputs[0]))
+            arena.write(operator.outputs[0], self._resources[self._accessed[operator]])
         elif kind == "ASSIGN_VARIABLE":
-            self._resources.assign(inputs[0], arena.read(inputs[1]))
+            self._resources[self._accessed[operator]] = arena.read(inputs[1])
 
 
 def _planned_offsets(file: TfliteFile) -> dict[int, int]:
