@@ -1,4 +1,7 @@
-"""The `regression` command. Each subcommand is a module with `configure(parser)` and `run(arguments)`."""
+"""The `regression` command. Each subcommand is a module with `configure(parser)` and `run(arguments)`.
+
+One that has actions gives each its own function as `handler`, and needs no `run`.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import argparse
 import contextlib
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
@@ -46,9 +50,6 @@ class _MaskedStream:
     def write(self, text: str) -> int:
         return self._stream.write(masked(text))
 
-    def flush(self) -> None:
-        self._stream.flush()
-
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
@@ -63,9 +64,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
             module = importlib.import_module(f"regression.cli.{name}")
+            subparser.set_defaults(handler=getattr(module, "run", None))
             module.configure(subparser)
-            subparser.set_defaults(handler=module.run)
     arguments = parser.parse_args(words)
+    # A cancelled CI job is ended this way, and must clean up as Ctrl-C does.
+    on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.redirect_stdout(_MaskedStream(sys.stdout)):
             status = int(arguments.handler(arguments))
@@ -84,4 +87,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
     return status

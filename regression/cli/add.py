@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from regression.cli import case_flags
+from regression.cli import flags
 from regression.core.entry import FAILING
 from regression.core.environment import chosen_device
 from regression.core.errors import DataError, RegressionError, SettingsError
@@ -30,7 +30,7 @@ class _CaseFailsError(Exception):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file")
-    case_flags.configure(parser)
+    flags.add_case_keys(parser)
     parser.add_argument("--name", help="the case's folder below cases/ (default: from the model's name)")
     parser.add_argument("--cases", type=Path, metavar="DIR", help="default: the nearest cases/ at or above .")
     parser.add_argument("--stages", metavar="LIST", help="the case's stages, such as float,fixed,csim")
@@ -49,7 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     tables = _tables(arguments, path.parent, suite.parent)
     try:
         with _new_folder(path.parent):
-            limits = _measure(name, path, tables)
+            case = cases.Case.from_tables(name, path, tables, project_above(path.parent))
+            limits = proposal.propose(case, _check(case, RunOptions(goldens=False)))
             path.write_text(proposal.as_toml(tables, limits), encoding="utf-8", newline="\n")
             targets = _check(cases.read(path, name), RunOptions(update=True, advise=True))
             for golden_path, golden in filter(None, (target.stages.new_golden for target in targets)):
@@ -112,13 +113,12 @@ def _name(arguments: argparse.Namespace, suite: Path) -> str:
 
 
 def _tables(arguments: argparse.Namespace, folder: Path, project: Path) -> dict[str, Any]:
-    def written(text: str) -> str:
+    def placed(text: str) -> Path:
         # The file itself may be a link, into a data store say; only its folder is followed.
         path = Path(text).absolute().parent.resolve() / Path(text).name
-        portable = Path(os.path.relpath(path, folder.resolve())) if path.is_relative_to(project) else path
-        return portable.as_posix().replace("${", "$${")
+        return Path(os.path.relpath(path, folder.resolve())) if path.is_relative_to(project) else path
 
-    tables = {"model": written(arguments.model), **case_flags.keys(arguments, written)}
+    tables = {"model": flags.literal(placed(arguments.model)), **flags.keys(arguments, placed)}
     if arguments.stages:
         tables["stages"] = list(parse_stages(arguments.stages))
     if arguments.device is not None:
@@ -145,11 +145,6 @@ def _new_folder(folder: Path) -> Iterator[None]:
             for each in missing:
                 each.rmdir()
         raise
-
-
-def _measure(name: str, path: Path, tables: dict[str, Any]) -> list[proposal.Limit]:
-    case = cases.Case.from_tables(name, path, tables, project_above(path.parent))
-    return proposal.propose(case, _check(case, RunOptions(goldens=False)))
 
 
 def _check(case: cases.Case, options: RunOptions) -> list[driver.CheckedTarget]:

@@ -8,24 +8,20 @@ import sys
 from pathlib import Path
 
 from regression import report
-from regression.cli import case_flags
+from regression.cli import flags
 from regression.core.entry import FAILING
 from regression.core.environment import chosen_device, chosen_host
 from regression.report import terminal
-from regression.verdict import cases, driver
+from regression.verdict import driver
 from regression.verdict.entries import was_checked
 from regression.verdict.options import RunOptions, parse_samples, parse_stages
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL_OR_CASE", help="a model file, a case.toml or its folder")
-    case_flags.configure(parser)
+    flags.add(parser, "case")
+    flags.add_case_keys(parser)
     parser.add_argument("--stages", metavar="LIST", help="run only these, such as float,fixed")
-    parser.add_argument("--samples", action="append", default=[], metavar="STAGE=N", help="N or all")
-    parser.add_argument("--device", metavar="URL", help="the board (or set REGRESSION_DEVICE)")
-    parser.add_argument(
-        "--host", metavar="USER@HOST", help="reach the board over SSH (or set REGRESSION_HOST)"
-    )
+    flags.add(parser, "--samples", "--device", "--host")
     parser.add_argument("--strict", action="store_true", help="fail whatever was asked for and not checked")
     parser.add_argument("--report", type=Path, metavar="DIR", help="write results.json and index.html here")
 
@@ -33,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.report:
         report.withdraw(arguments.report)
-    case = cases.from_argument(arguments.model, **case_flags.keys(arguments))
+    case = flags.case(arguments)
     options = RunOptions(
         stages=parse_stages(arguments.stages),
-        samples=parse_samples(arguments.samples),
+        samples=parse_samples(arguments.samples or ()),
         host=chosen_host(arguments.host),
         strict=arguments.strict,
         report=arguments.report and arguments.report.absolute(),

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from regression.cli.case_flags import parse_shape
+from regression.cli import flags
 from regression.core.errors import DataError, SettingsError
 from regression.core.result import Array
 from regression.formats.layouts import dram, files, ioinfo
@@ -98,7 +98,7 @@ def _from_ioinfo(arguments: argparse.Namespace, to_chip: bool) -> TensorFormat:
 
 def _from_flags(arguments: argparse.Namespace, array: Array | None, layouts: list[str]) -> TensorFormat:
     if arguments.shape is not None:
-        name, shape = parse_shape(arguments.shape, default_name=arguments.source.stem)
+        name, shape = flags.shapes([arguments.shape], default_name=arguments.source.stem).popitem()
     elif array is not None:
         name, shape = arguments.source.stem, list(array.shape)
     else:

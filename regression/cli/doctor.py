@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from regression.cli import flags
 from regression.core import versions
 from regression.core.environment import chosen_device, chosen_host
 from regression.core.errors import RegressionError
@@ -42,7 +43,7 @@ class _Check(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="URL", help="a board that must work (default: REGRESSION_DEVICE)")
-    parser.add_argument("--host", help="look for boards there, over SSH (default: REGRESSION_HOST)")
+    flags.add(parser, "--host")
 
 
 def run(arguments: argparse.Namespace) -> int:

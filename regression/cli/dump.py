@@ -6,10 +6,16 @@ import argparse
 import sys
 from pathlib import Path
 
-from regression.core.errors import SettingsError
+from regression.cli import flags
+from regression.core.environment import chosen_device, chosen_host
 from regression.core.result import STAGES
 from regression.formats import dumps
 from regression.formats.dumps.saving import FORMS
+from regression.verdict import suite_hooks
+from regression.verdict.model_case import ModelCase
+from regression.verdict.options import RunOptions, parse_samples
+
+_SAMPLES = 2
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,33 +30,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--task-bits", type=int, default=16, metavar="B", help="16, or 20 up to PyPTO r0.2.0"
     )
     extract.add_argument("--nibble-order", choices=("low", "high"), default="low", help="of 4-bit types")
-    extract.set_defaults(action=_extract)
+    extract.set_defaults(handler=_extract)
 
-    save = actions.add_parser("save", help="run one stage of a model or case and save its tensors")
-    save.add_argument("model", metavar="MODEL_OR_CASE", help="a model file, a case.toml or its folder")
+    save = actions.add_parser("save", help=f"save one stage's tensors, by default for {_SAMPLES} samples")
+    flags.add(save, "case")
     save.add_argument("--out", required=True, metavar="PATH", type=Path, help="an .npz file or a folder")
     save.add_argument("--stage", choices=STAGES, default="fixed", help="the stage to run (default: fixed)")
     save.add_argument("--format", choices=FORMS, help="default: npz for such a path, else npy")
-    save.add_argument("--inputs", metavar="FILE", help="samples (default: the case's, or seeded random)")
-    save.add_argument("--samples", type=int, default=2, metavar="N", help="the first N (default: 2)")
-    save.add_argument(
-        "--dump-level",
-        type=int,
-        choices=(0, 1, 2),
-        default=2,
-        help="0 outputs, 1 and CPU nodes, 2 all (default)",
-    )
-    save.add_argument("--platform", metavar="NAME", help="the platform (default: the case's first)")
-    save.add_argument("--device", metavar="URL", help="the board for the hardware stage")
-    save.set_defaults(action=_save)
+    levels = "0 outputs, 1 and CPU nodes, 2 all (default)"
+    save.add_argument("--dump-level", type=int, choices=(0, 1, 2), default=2, help=levels)
+    flags.add(save, "--inputs", "--samples", "--platform", "--device")
+    save.set_defaults(handler=_save)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    arguments.action(arguments)
-    return 0
-
-
-def _extract(arguments: argparse.Namespace) -> None:
+def _extract(arguments: argparse.Namespace) -> int:
     dump = dumps.read_pypto(
         arguments.dump, arguments.log, task_bits=arguments.task_bits, nibble_order=arguments.nibble_order
     )
@@ -59,19 +52,17 @@ def _extract(arguments: argparse.Namespace) -> None:
         print(f"note: {note}", file=sys.stderr)
     sequences = len({file.parent for file in files})
     print(f"Wrote {len(files)} tensors of {sequences} sequence numbers to {arguments.out}.")
+    return 0
 
 
-def _save(arguments: argparse.Namespace) -> None:
-    from regression.verdict import cases, suite_hooks
-    from regression.verdict.model_case import ModelCase
-
-    if arguments.samples < 1:
-        raise SettingsError(f"--samples must be at least 1; found {arguments.samples}.")
-    case = cases.from_argument(arguments.model, arguments.inputs)
+def _save(arguments: argparse.Namespace) -> int:
+    case, stage = flags.case(arguments), arguments.stage
+    limit = parse_samples(arguments.samples or ()).get(stage, _SAMPLES)
+    device = chosen_device(arguments.device, needed=stage == "hardware")
     hook = suite_hooks.load(suite_hooks.conftests_of(case))
-    model_case = ModelCase(case, arguments.platform, arguments.device, hook=hook)
-    inputs = model_case.samples.take(range(min(arguments.samples, model_case.count)))
-    result = model_case.model.run(arguments.stage, inputs, arguments.dump_level)
+    model_case = ModelCase(case, None, device, RunOptions(host=chosen_host(None)), hook=hook)
+    samples = range(model_case.count)[: None if limit == "all" else limit]
+    result = model_case.model.run(stage, model_case.samples.take(samples), arguments.dump_level)
     dumps.save(result, arguments.out, arguments.format)
-    count = len(result.fixed | result.floats)
-    print(f"Wrote {count} tensors of the {arguments.stage} stage to {arguments.out}.")
+    print(f"Wrote {len(result.fixed | result.floats)} tensors of the {stage} stage to {arguments.out}.")
+    return 0

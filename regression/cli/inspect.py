@@ -5,22 +5,22 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 from regression import frontends
-from regression.cli.case_flags import parse_shape
+from regression.cli import flags
 from regression.frontends import Description, FilePort, sources
 from regression.frontends.description import shape_text
 from regression.graph import Graph, ops
 from regression.graph.lowering import needs_calibration
 from regression.graph.segments import in_fewest_segments, segments
+from regression.report.terminal import aligned
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model file")
-    add("--shape", action="append", default=[], metavar="NAME=1,3,48,192", help="a dynamic input's shape")
+    flags.add(parser, "--shape")
     add("--force-float", action="append", default=[], metavar="NODE", help="as the case key force_float")
     add("--nodes", action="store_true", help="also list every node after fusion")
 
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         for port in declared.inputs
         if None not in port.shape[1:]
     }
-    shapes |= dict(map(parse_shape, arguments.shape))
+    shapes |= flags.shapes(arguments.shape)
     settled = frontends.describe(path, shapes)
     print(f"{arguments.model}: {declared.format}, {_kind(declared)}")
     _section("External data", [[str(file)] for file in declared.files])
@@ -63,7 +63,7 @@ def _port(declared: FilePort, settled: FilePort) -> list[str]:
         shape = f"{shape_text(declared.shape)} as {shape}"
     row = [declared.name, declared.dtype.name, shape]
     if (codes := declared.quantization) is None:
-        return row
+        return [*row, ""]
     if codes.axis is not None:
         return [*row, f"{codes.scale.size} scales on axis {codes.axis}"]
     return [*row, f"scale {codes.scale:.8g}, zero point {codes.zero_point}"]
@@ -107,6 +107,5 @@ def _graph(graph: Graph, every_node: bool) -> None:
 def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
     if rows and title:
         print(f"\n{title}")
-    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-    for row in rows:
-        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(rows):
+        print(f"  {line}")

@@ -5,18 +5,19 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import regression
 from regression import mlf
-from regression.cli.case_flags import parse_shape
+from regression.cli import flags
 from regression.core import files
 from regression.core.errors import BuildError, DataError, DeviceError, SettingsError
+from regression.core.phrases import plural
 from regression.formats.mlf import consistency, summary
 from regression.formats.mlf.limits import Limits
 from regression.targets import workspaces
+from regression.verdict.cases import toml
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     def action(handler: Any, text: str) -> argparse.ArgumentParser:
         subparser = actions.add_parser(handler.__name__.lstrip("_"), help=text, description=text)
-        subparser.set_defaults(action=handler)
+        subparser.set_defaults(handler=handler)
         return subparser
 
     export = action(_export, "compile model files, or the TVM modules of Python files, into an archive")
@@ -40,9 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     export.add_argument("--target", default="c", help="`c`, or `llvm` with options such as -mtriple=...")
     export.add_argument("--version", type=int, choices=(7, 5), default=7, help="of the format (default: 7)")
-    export.add_argument(
-        "--shape", action="append", default=[], metavar="NAME=1,3,48,192", help="a dynamic input's shape"
-    )
+    flags.add(export, "--shape")
     export.add_argument("--kernels", type=Path, metavar="TOML", help="a file with [kernels.NODE] tables")
 
     inspect = action(_inspect, "show what an archive declares")
@@ -60,10 +59,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--limits", type=Path, metavar="TOML", help="a file with an [mlf] table, such as a case"
     )
     check.add_argument("--no-run", action="store_true", help="run no code, and so measure no workspace")
-
-
-def run(arguments: argparse.Namespace) -> int:
-    return int(arguments.action(arguments))
 
 
 def _export(arguments: argparse.Namespace) -> int:
@@ -85,7 +80,7 @@ def _export(arguments: argparse.Namespace) -> int:
     mlf.export(
         {name: _source(path) for name, path in named},
         output,
-        shapes={first: dict(map(parse_shape, arguments.shape))},
+        shapes={first: flags.shapes(arguments.shape)},
         kernels={first: _kernels(arguments.kernels) if arguments.kernels else {}},
         **{key: getattr(arguments, key) for key in ("style", "executor", "interface", "target", "version")},
     )
@@ -114,11 +109,7 @@ def _source(path: Path) -> Any:
 
 
 def _table(path: Path, key: str) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get(key)
-    except ValueError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}.") from None
-    if not isinstance(table, dict):
+    if not isinstance(table := toml.read(path).get(key), dict):
         raise SettingsError(f"{path} has no [{key}] table.")
     return table
 
@@ -159,7 +150,7 @@ def _check(arguments: argparse.Namespace) -> int:
     problems += _measure(archive, skip=arguments.no_run)
     for problem in problems:
         print(f"FAILED: {problem}")
-    print(f"{arguments.archive}: {len(problems) or 'no'} problem{'' if len(problems) == 1 else 's'}.")
+    print(f"{arguments.archive}: {plural(len(problems), 'problem') if problems else 'no problems'}.")
     return 1 if problems else 0
 
 

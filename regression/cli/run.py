@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import functools
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from regression import frontends, samples
+from regression.cli import flags
 from regression.core import files
 from regression.core.environment import chosen_device, chosen_host
 from regression.core.errors import SettingsError
@@ -25,23 +25,15 @@ from regression.targets import boards
 from regression.targets.boards.board import Board, FileRun
 from regression.toolchains import foreign
 
-_Outputs = list[TensorFormat]
+_T = TypeVar("_T")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a model file, a file compiled by Vela, or a Kneron .nef")
     add("--device", metavar="URL", help=f"default: REGRESSION_DEVICE, or else {boards.DEFAULT}")
-    add("--host", help="the machine that has the board, over SSH (default: REGRESSION_HOST)")
-    add(
-        "--inputs",
-        nargs="+",
-        metavar="FILE",
-        help=".npy or raw: one per input in order, NAME=FILE, or an .npz",
-    )
-    add(
-        "--output-dir", type=Path, default=Path(), metavar="DIR", help="for MODEL_ofm_I files (default: here)"
-    )
+    add("--inputs", nargs="+", metavar="FILE", help=".npy or raw in the inputs' order, NAME=FILE, or an .npz")
+    add("--output-dir", type=Path, default=".", metavar="DIR", help="for MODEL_ofm_I files (default: here)")
     add("--output-format", choices=("npy", "raw", "text"), default="npy", help="default: npy")
     form = parser.add_mutually_exclusive_group().add_argument
     form("--floats", action="store_true", help="write real values, whatever the outputs' types")
@@ -50,10 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--pmu", nargs="+", metavar="EVENT", help="Ethos-U events to count, by name or id")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any key of [backends.hardware]")
     add("--platform", default="int8", help="how to quantise a float model (default: int8)")
-    add("--calibration", nargs="+", metavar="FILE", help="samples to quantise it by (default: the inputs)")
-    add(
-        "--compile-only", action="store_true", help="compile with Vela and print its figures; needs no device"
-    )
+    add("--compile-only", action="store_true", help="compile with Vela and print figures; needs no device")
+    flags.add(parser, "--calibration", "--host")
 
 
 def _seconds(text: str) -> float | str:
@@ -80,17 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _table(arguments: argparse.Namespace) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for setting in arguments.set:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise SettingsError(
-                f"--set {setting} has no value. Write it like --set accelerator=ethos-u65-256."
-            )
-        try:
-            table[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            table[key] = text
+    table = flags.settings(line.removeprefix("backends.hardware.") for line in arguments.set)
     if arguments.timeout is not None:
         table["timeout"] = arguments.timeout
     if arguments.pmu:
@@ -102,16 +82,16 @@ def _schemes(able: Callable[[Board[Model]], object]) -> list[str]:
     return [f"{scheme}://" for scheme, board in boards.every_kind().items() if able(board)]
 
 
-def _board(url: str) -> Board[Model]:
-    return boards.registered(boards.parse(url)[0].scheme)
+def _offer(url: str, wanted: Callable[[Board[Model]], _T | None], refusal: str) -> _T:
+    """What the board at this URL offers. If it lacks that, the error names those that have it."""
+    if found := wanted(boards.registered(boards.parse(url)[0].scheme)):
+        return found
+    raise SettingsError(f"{refusal} only on --device {' or '.join(_schemes(wanted))}, not {url}.")
 
 
 def _compile(arguments: argparse.Namespace, table: dict[str, Any]) -> int:
-    able = _schemes(lambda board: board.compile)
-    url = arguments.device or able[0]
-    compile_for = _board(url).compile
-    if compile_for is None:
-        raise SettingsError(f"--compile-only compiles for {' and '.join(able)}, not for {url}.")
+    url = arguments.device or _schemes(lambda board: board.compile)[0]
+    compile_for = _offer(url, lambda board: board.compile, "--compile-only works")
     compiled = compile_for(boards.parse(url)[0], load(arguments.model, backends={"hardware": table}))
     target = arguments.output_dir / compiled.name
     files.write_atomically(target, compiled.path.read_bytes())
@@ -122,29 +102,19 @@ def _compile(arguments: argparse.Namespace, table: dict[str, Any]) -> int:
 
 def _run_file(
     arguments: argparse.Namespace, url: str, host: str | None, table: dict[str, Any]
-) -> tuple[Result, _Outputs]:
+) -> tuple[Result, list[TensorFormat]]:
     """A file that only its board can read, or else a model."""
-    kind = arguments.model.suffix.lower()
-    able = _schemes(lambda board: kind in board.own_files)
-    if not able:
-        return _run_model(arguments, url, host, table)
-    run_file = _board(url).own_files.get(kind)
-    if run_file is None:
-        raise SettingsError(f"{arguments.model} runs only on --device {' or '.join(able)}.")
-    return run_file(FileRun(arguments.model, url, host, table, functools.partial(_samples, arguments.inputs)))
-
-
-def _run_model(
-    arguments: argparse.Namespace, url: str, host: str | None, table: dict[str, Any]
-) -> tuple[Result, _Outputs]:
-    described = frontends.describe(sources.unpacked(arguments.model))
-    if described.compiled and "vela" not in _board(url).formats:
-        able = " or ".join(_schemes(lambda board: "vela" in board.formats))
-        raise SettingsError(f"{arguments.model} was compiled by Vela, so it runs only on --device {able}.")
+    path, kind = arguments.model, arguments.model.suffix.lower()
+    if _schemes(lambda board: kind in board.own_files):
+        run_file = _offer(url, lambda board: board.own_files.get(kind), f"{path} runs")
+        return run_file(FileRun(path, url, host, table, functools.partial(_samples, arguments.inputs)))
+    described = frontends.describe(sources.unpacked(path))
+    if described.compiled:
+        _offer(url, lambda board: "vela" in board.formats, f"{path} was compiled by Vela, so it runs")
     inputs = _samples(arguments.inputs, described.inputs)
     calibration = _samples(arguments.calibration, described.inputs) if arguments.calibration else inputs
     model: Model = load(
-        arguments.model,
+        path,
         calibration=calibration,
         platform=arguments.platform,
         device=url,

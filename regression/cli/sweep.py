@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import math
-import os
 from pathlib import Path
 
 from regression.campaigns.sweep import campaign, known, likeness, models, subject
+from regression.cli import flags
 from regression.core import process
-from regression.core.environment import chosen_device
-from regression.core.errors import SettingsError, StageSkippedError
+from regression.core.environment import chosen_device, chosen_host
+from regression.core.errors import SettingsError
 from regression.report import store
 from regression.report import sweep as report
 from regression.verdict import cases
@@ -23,68 +22,45 @@ _MOST_MODELS = 100_000
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("case", nargs="?", metavar="CASE", help="a case whose chips, backends, device and hooks to use")
-    add("--platform", help="the platform to test (default: the case's first, or int8)")
-    add("--device", metavar="URL", help="also run on this board (or set REGRESSION_DEVICE)")
-    add("--host", metavar="USER@HOST", help="reach the board over SSH (or set REGRESSION_HOST)")
+    flags.add(parser, "--platform", "--device", "--host")
     add("--count", type=int, default=200, metavar="N", help="how many models (default: 200)")
     add("--seed", type=int, default=0, metavar="S", help="the same seed gives the same models (default: 0)")
-    add("--operators", default="", metavar="LIST", help="only these, such as CONV_2D,ADD or Conv,Add")
-    add(
-        "--like",
-        type=Path,
-        metavar="PATH",
-        help="take operators, types and sizes from a model or a folder of cases",
-    )
-    add(
-        "--known",
-        type=Path,
-        metavar="FILE",
-        help="an earlier sweep.json: exit 1 only for findings that it lacks",
-    )
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose("--operators", default="", metavar="LIST", help="only these, such as CONV_2D,ADD or Conv,Add")
+    choose("--like", type=Path, metavar="PATH", help="take operators, types and sizes from a model or cases")
+    add("--known", type=Path, metavar="FILE", help="an earlier sweep.json: exit 1 only for findings it lacks")
     add(
         "--format",
         choices=models.FORMATS,
-        help="of the models (default: what the platform, the device and the case take)",
+        help="of the models (default: what platform, device and case take)",
     )
-    add(
-        "--jobs",
-        type=int,
-        default=process.cores(),
-        metavar="N",
-        help="models at a time (default: one a core)",
-    )
+    add("--jobs", type=int, metavar="N", help="models at a time (default: one a core)")
     add("--shrink", type=int, default=32, metavar="N", help="models to try for each finding (default: 32)")
-    add(
-        "--timeout",
-        type=float,
-        metavar="SECONDS",
-        help="for one stage of a model (default: from what others took)",
-    )
-    add(
-        "--report",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="write sweep.json, index.html and cases here",
-    )
+    add("--timeout", type=float, metavar="SECONDS", help="for one stage (default: from what others took)")
+    add("--report", type=Path, required=True, metavar="DIR", help="for sweep.json, index.html and cases")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Exit status 1 when it finds anything that is not known."""
+    report.prepare(arguments.report)  # First, so that a refused sweep leaves no green report either.
     if not 1 <= arguments.count <= _MOST_MODELS:
         raise SettingsError(f"--count is {arguments.count}. Give a number from 1 to {_MOST_MODELS}.")
+    if arguments.shrink < 0:
+        raise SettingsError(f"--shrink is {arguments.shrink}. Give 0 or more.")
     for flag in ("jobs", "timeout"):
         if (value := getattr(arguments, flag)) is not None and not 0 < value < math.inf:
             raise SettingsError(f"--{flag} is {value}. Give a positive number.")
-    tested = _subject(arguments)
-    earlier = None
-    if arguments.known:
-        earlier = known.read(store.last_finished(arguments.known), tested.platform)
-    like = _like(arguments, tested)
+    device, host = chosen_device(arguments.device), chosen_host(arguments.host)
+    tested = subject.of(_case(arguments), device, host, arguments.format)
+    earlier = arguments.known and known.read(store.last_finished(arguments.known), tested.platform)
+    if arguments.like:
+        like = likeness.of(arguments.like, tested.formats)
+    else:
+        like = likeness.Likeness(models.select(tested.formats, arguments.operators.replace(",", " ").split()))
+    jobs = arguments.jobs or process.cores()
     options = campaign.SweepOptions(
-        like, arguments.count, arguments.seed, arguments.jobs, arguments.shrink, arguments.timeout, earlier
+        like, arguments.count, arguments.seed, jobs, arguments.shrink, arguments.timeout, earlier
     )
-    report.prepare(arguments.report)
     summary = campaign.run(tested, options, arguments.report)
     report.write(arguments.report, summary)
     print("\n".join(report.lines(arguments.report, summary)))
@@ -93,25 +69,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(not finding.get("known") for finding in summary["findings"]))
 
 
-def _like(arguments: argparse.Namespace, tested: subject.Subject) -> likeness.Likeness:
-    names = arguments.operators.replace(",", " ").split()
-    if arguments.like and names:
-        raise SettingsError("--like and --operators both choose the operators. Give one of them.")
-    if arguments.like:
-        return likeness.of(arguments.like, tested.formats)
-    return likeness.Likeness(models.select(tested.formats, names), {}, [])
-
-
-def _subject(arguments: argparse.Namespace) -> subject.Subject:
-    keys = {"platforms": [arguments.platform]} if arguments.platform else {}
+def _case(arguments: argparse.Namespace) -> cases.Case:
+    """If none is named, one that has the project's defaults and no model."""
     if arguments.case:
-        case = cases.from_argument(arguments.case, **keys)
-    else:
-        here = Path.cwd()
-        case = cases.Case.from_tables("sweep", here / "case.toml", {"model": "", **keys}, project_above(here))
-    if arguments.case and case.skip_reason:
-        raise StageSkippedError(f"{case.name} cannot run: {case.skip_reason}. Set it.")
-    device = chosen_device(arguments.device)
-    host = arguments.host or os.environ.get("REGRESSION_HOST") or None
-    found = subject.of(case, device, host, is_real=bool(arguments.case))
-    return dataclasses.replace(found, formats=(arguments.format,)) if arguments.format else found
+        return flags.case(arguments)
+    here, tables = Path.cwd(), {"model": "", **flags.keys(arguments)}
+    return cases.Case.from_tables("sweep", here / cases.FILE_NAME, tables, project_above(here))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
 
 from regression.core.environment import toolchains_root
 from regression.core.errors import SettingsError, suggest
+from regression.report.terminal import aligned
 from regression.toolchains.adapter.sdk import in_words
 from regression.toolchains.vendors import VENDORS, Vendor, environments
 
@@ -26,14 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "install":
-        wanted = [_vendor(name) for name in arguments.names]
-        # A cancelled CI job is ended this way, and must clean up as Ctrl-C does.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            for vendor in wanted:
-                _install(vendor)
-        finally:
-            signal.signal(signal.SIGTERM, before)
+        for vendor in [_vendor(name) for name in arguments.names]:  # A wrong name costs no download.
+            _install(vendor)
     else:
         _list()
     return 0
@@ -47,10 +41,7 @@ def _vendor(requirement: str) -> Vendor:
 
 
 def _install(vendor: Vendor) -> None:
-    print(
-        f"{vendor.name} {vendor.version}: about {vendor.size}; licence: {vendor.licence}",
-        flush=True,
-    )
+    print(f"{vendor.name} {vendor.version}: about {vendor.size}; licence: {vendor.licence}", flush=True)
     made = environments.install(vendor, lambda step: print(f"{step}...", file=sys.stderr, flush=True))
     print(f"{vendor.name} is {'now' if made else 'already'} installed in {environments.folder(vendor)}")
     if vendor.release:
@@ -64,10 +55,7 @@ def _list() -> None:
         for release in (vendor, *environments.other_releases(vendor)):
             state = "installed" if environments.is_installed(release) else "not installed"
             rows.append((vendor.name, release.version, state, takes, vendor.size, vendor.licence))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    print("\nPlatforms:")
+    print(*aligned(rows), "\nPlatforms:", sep="\n")
     for each in VENDORS.values():
         print(f"  {', '.join(f'{each.name}-{target}' for target in each.targets) or each.name}")
     print(f"\nThey are in {toolchains_root()}. To add one: regression toolchains install NAME")

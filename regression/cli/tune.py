@@ -7,7 +7,7 @@ import shlex
 import time
 
 from regression.campaigns.tune import campaign, writing
-from regression.cli import case_flags
+from regression.cli import flags
 from regression.core.environment import chosen_device, chosen_host
 from regression.core.errors import SettingsError
 from regression.report import tuning
@@ -19,9 +19,9 @@ _MOST_SECONDS = 1e6
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    flags.add(parser, "case")
+    flags.add_case_keys(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL_OR_CASE", help="a case.toml or its folder, or a model file")
-    case_flags.configure(parser)
     add("--seconds", type=float, default=600, metavar="N", help="end within this time (default: 600)")
     add("--write", action="store_true", help="put the settings in the case file")
     add("--device", metavar="URL", help="the board that proves the answer (or set REGRESSION_DEVICE)")
@@ -32,11 +32,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not 0 < arguments.seconds <= _MOST_SECONDS:
         raise SettingsError(f"--seconds {arguments.seconds:g} is no time limit. Give one such as 600.")
     deadline = time.monotonic() + arguments.seconds
-    keys = case_flags.keys(arguments)
-    case = cases.from_argument(arguments.model, **keys)
+    case = flags.case(arguments)
     if arguments.write and case.path is None:
         raise SettingsError("--write needs a case file. Make one with `regression add`, or leave it out.")
-    if arguments.write and (others := [key for key in keys if key != "platforms"]):
+    if arguments.write and (others := [key for key in flags.keys(arguments) if key != "platforms"]):
         raise SettingsError(
             f"With --write, the answer must hold for {case.path} as it is. Put `{others[0]}` in that file."
         )
@@ -64,10 +63,8 @@ def _write(tuned: campaign.Tuned) -> None:
     if tuned.platform not in (listed := cases.read(path).settings.platforms):
         changes["platforms"] = [*listed, tuned.platform]
     writing.write(path, changes)
-    if "platforms" in changes:
-        print(f"Wrote {path}, and added {tuned.platform} to its platforms.")
-    else:
-        print(f"Wrote {path}.")
+    added = f", and added {tuned.platform} to its platforms" if "platforms" in changes else ""
+    print(f"Wrote {path}{added}.")
     if tuned.case.settings.golden:
         command = shlex.join(["pytest", str(path.parent), "--regression-update"])
         print(f"The outputs change, so record the golden again: {command}")

@@ -70,7 +70,9 @@ def load_entry_points(manager: pluggy.PluginManager) -> None:
         ) from error
 
 
-def standalone(built_in: object, plugins: Iterable[object]) -> pluggy.HookRelay:
+def standalone(
+    built_in: object, plugins: Iterable[object], *, installed_win: bool = False
+) -> pluggy.HookRelay:
     """Hooks outside pytest: `plugins` (modules, objects or functions), installed backends, the built-ins."""
     manager = _Manager("pytest")
     manager.add_hookspecs(Specifications)
@@ -83,4 +85,7 @@ def standalone(built_in: object, plugins: Iterable[object]) -> pluggy.HookRelay:
         manager.check_pending()
     except pluggy.PluginValidationError as error:
         raise SettingsError(f"A plugin does not fit the hooks: {error}") from None
+    if installed_win:  # as under pytest, where they are registered last
+        for installed, _ in manager.list_plugin_distinfo():
+            manager.register(manager.unregister(installed))
     return manager.hook

@@ -1,4 +1,4 @@
-"""A suite's hooks as a case calls them. Commands find them in the `conftest.py` files, as pytest does."""
+"""A suite's hooks as a case calls them. Commands find them in conftests and plugins, as pytest does."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _ROOT_FILES = {
 def conftests_of(case: Case) -> tuple[Path, ...]:
     """As pytest finds them, the outermost first. A bare model belongs to no suite.
 
-    The suite's root folder comes before them if its settings name plugins.
+    The suite's root folder comes before them, and stands for the plugins that pytest loads first.
     """
     if case.path is None:
         return ()
@@ -45,8 +45,7 @@ def conftests_of(case: Case) -> tuple[Path, ...]:
     root = _root_of(suite)
     folders = [folder for folder in (suite, *suite.parents) if folder.is_relative_to(root)]
     files = [folder / "conftest.py" for folder in reversed(folders)]
-    found = tuple(file for file in files if file.is_file())
-    return (root, *found) if _added_plugins(root) else found
+    return (root, *(file for file in files if file.is_file()))
 
 
 def _has_suite(folder: Path) -> bool:
@@ -94,12 +93,25 @@ def _words(root: Path, key: str) -> list[str]:
     return shlex.split(stated) if isinstance(stated, str) else list(stated)
 
 
-def _added_plugins(root: Path) -> list[str]:
-    """The modules that `addopts` names with `-p`."""
-    words = _words(root, "addopts")
-    apart = [name for flag, name in itertools.pairwise(words) if flag == "-p"]
-    joined = [word[2:] for word in words if word.startswith("-p")]
-    return [name for name in (*apart, *joined) if name and not name.startswith("no:")]
+def _early_plugins(root: Path) -> Iterator[object]:
+    """Those that pytest loads before any conftest: from `-p`, installed packages and PYTEST_PLUGINS."""
+    from importlib import metadata
+
+    _extend_path(root)
+    words = [*_words(root, "addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+    names = [name for flag, name in itertools.pairwise(words) if flag == "-p"]
+    names += [word[2:] for word in words if word.startswith("-p")]
+    installed = metadata.entry_points(group="pytest11")
+    if not (os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") or "--disable-plugin-autoload" in words):
+        names += [entry_point.name for entry_point in installed]
+    names += os.environ.get("PYTEST_PLUGINS", "").split(",")
+    for name in names:
+        if not name or name.startswith("no:") or f"no:{name}" in names:
+            continue
+        if name in installed.names:
+            yield from _with_named_plugins(installed[name].load())
+        else:
+            yield from _named_plugins([name])
 
 
 def _extend_path(root: Path, *first: Path) -> None:
@@ -107,27 +119,24 @@ def _extend_path(root: Path, *first: Path) -> None:
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
 
-def plugins_in(conftests: Sequence[Path]) -> list[ModuleType]:
+def plugins_in(conftests: Sequence[Path]) -> list[object]:
     """The modules that have a hook, in the order in which pytest registers them."""
-    modules: list[ModuleType] = []
+    modules: list[object] = []
     for file in conftests:
         try:
             with _outcomes_as_errors():
-                if file.is_dir():
-                    _extend_path(file)
-                    modules += _named_plugins(_added_plugins(file))
-                else:
-                    modules += _with_named_plugins(_import(file))
+                modules += _early_plugins(file) if file.is_dir() else _with_named_plugins(_import(file))
         except StageSkippedError:
             raise
         except Exception as error:
-            raise SettingsError(f"{file} cannot be imported: {error!r}. Repair it.") from error
-    return [module for module in modules if any(name.startswith(hooks.PREFIX) for name in vars(module))]
+            what = f"A pytest plugin of the suite in {file}" if file.is_dir() else file
+            raise SettingsError(f"{what} cannot be imported: {error!r}. Repair it.") from error
+    return [module for module in modules if any(name.startswith(hooks.PREFIX) for name in dir(module))]
 
 
 def load(conftests: Sequence[Path], built_in: object = dispatch) -> Any:
-    """The hooks of these files, then those of installed plugins, then `built_in`."""
-    return guarded(hooks.standalone(built_in, plugins_in(conftests)))
+    """In pytest's order: the entry-point group `regression`, these files from the last, then `built_in`."""
+    return guarded(hooks.standalone(built_in, plugins_in(conftests), installed_win=True))
 
 
 def _import(file: Path) -> ModuleType:
@@ -145,13 +154,13 @@ def _import(file: Path) -> ModuleType:
     return module
 
 
-def _with_named_plugins(module: ModuleType) -> Iterator[ModuleType]:
+def _with_named_plugins(module: object) -> Iterator[object]:
     yield module
     named = getattr(module, "pytest_plugins", ())
     yield from _named_plugins(named.split(",") if isinstance(named, str) else named)
 
 
-def _named_plugins(names: Sequence[str]) -> Iterator[ModuleType]:
+def _named_plugins(names: Sequence[str]) -> Iterator[object]:
     for name in names:
         # pytest's own plugins, such as `pytester`, are named without their package and have no hook of ours.
         if name != "regression.plugin" and (importlib.util.find_spec(name) or "." in name):

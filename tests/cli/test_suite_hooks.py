@@ -111,3 +111,48 @@ def test_check_applies_the_hooks_of_a_plugin_that_addopts_names(project, capsys)
     )
     assert main(["check", str(project.case(stages=["fixed"]))]) == 1
     assert "the lab is closed" in capsys.readouterr().out
+
+
+@pytest.fixture
+def install(project, monkeypatch):
+    """A package whose module is an entry point of a group."""
+
+    def write(group, name, source):
+        project.write(f"site/{name}.py", "    import regression\n" + source)
+        project.write(f"site/{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
+        project.write(f"site/{name}-1.dist-info/entry_points.txt", f"[{group}]\nlab = {name}\n")
+        monkeypatch.syspath_prepend(project.path / "site")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("variables", "status"),
+    [
+        ({}, 1),
+        ({"PYTEST_ADDOPTS": "-p no:lab"}, 0),
+        ({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, 0),
+        ({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p lab"}, 1),
+        ({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "lab_plugin"}, 1),
+    ],
+)
+def test_an_installed_pytest_plugin_counts_where_pytest_loads_it(
+    project, install, monkeypatch, variables, status
+):
+    project.case(stages=["float", "fixed"])
+    install("pytest11", "lab_plugin", BROKEN)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert project.run("--regression-strict").ret == status
+    assert main(["check", "cases/net", "--strict"]) == status
+
+
+def test_an_installed_hook_answers_before_a_conftests(project, install):
+    project.case(stages=["float", "fixed"])
+    install("regression", "lab_backend", BROKEN)
+    project.hooks("""
+        def pytest_regression_infer(stage, model, inputs):
+            if stage == "fixed":
+                return regression.Result(fixed=model.execute(inputs))
+    """)
+    assert project.run().ret == main(["check", "cases/net"]) == 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ from regression.verdict import cases
 
 class Likeness(NamedTuple):
     weights: Weights
-    examples: dict[Operator, list[Recipe]]
-    left_out: list[str]
+    examples: Mapping[Operator, Sequence[Recipe]] = {}
+    left_out: Sequence[str] = ()
     """What the models have and a sweep cannot make, and the cases that could not be read."""
 
 

@@ -66,13 +66,12 @@ class Subject:
         return tables
 
 
-def of(case: Case, device: str | None, host: str | None, *, is_real: bool) -> Subject:
-    """A case that `is_real` has a model of its own, whose format its tools are known to take."""
+def of(case: Case, device: str | None, host: str | None, format: str | None) -> Subject:
     settings, platform, needs_device = case.settings, case.settings.platforms[0], device is not None
     chip, device = chips.resolve(platform, settings.chips), device or next(iter(settings.devices), None)
     _refuse_recordings(case)
     folder = case.file("backend_folder") or case.folder
-    hook_files = suite_hooks.conftests_of(case) if is_real else ()
+    hook_files = suite_hooks.conftests_of(case) if settings.model else ()
     dispatcher = Dispatcher(suite_hooks.load(hook_files))
     if not (dispatcher.has_infer_plugins or dispatcher.has_build_plugins):
         hook_files = ()
@@ -104,7 +103,7 @@ def of(case: Case, device: str | None, host: str | None, *, is_real: bool) -> Su
         device=device,
         needs_device=needs_device,
         host=host,
-        formats=_formats(case, chip, device, is_real),
+        formats=(format,) if format else _formats(case, chip, device),
         formats_are_unknown=chip.file is not None,
         stages=tuple(stages),
         tables=tables,
@@ -124,13 +123,14 @@ def _refuse_recordings(case: Case) -> None:
             )
 
 
-def _formats(case: Case, chip: Chip, device: str | None, is_real: bool) -> tuple[str, ...]:
+def _formats(case: Case, chip: Chip, device: str | None) -> tuple[str, ...]:
+    """Of several, that of the case's own model, which its tools are known to take."""
     taken = list(contract.toolchain(chip.toolchain).formats)
     for board in boards.parse(files.expand(device)) if device else ():
         taken = [each for each in taken if each in contract.board(board.scheme).formats]
     if not taken:
         raise SettingsError(f"{device} takes no kind of model that this platform does. Choose another.")
-    if is_real and len(taken) > 1 and (model := case.file("model")):
+    if len(taken) > 1 and case.settings.model and (model := case.file("model")):
         taken = [each for each in taken if model.suffix.lower() == f".{each}"] or taken
     if len(taken) > 1 and not importlib.util.find_spec("ai_edge_litert"):
         taken.remove("tflite")

@@ -12,7 +12,7 @@ from typing import Any
 from regression import frontends
 from regression.campaigns.tune.search import Search, Step
 from regression.campaigns.tune.trials import OutOfTimeError, Trial, Trials, costs_of, until
-from regression.campaigns.tune.tuning import Tuning, changed
+from regression.campaigns.tune.tuning import Tuning
 from regression.core.errors import RegressionError, SettingsError
 from regression.core.progress import progress
 from regression.graph import ops, widening
@@ -72,8 +72,6 @@ class Tuned:
 
 def run(case: Case, platform: str, seconds: float, options: RunOptions, device: str | None) -> Tuned:
     """`device` replaces the case's own."""
-    if reason := case.skip_reason:
-        raise SettingsError(f"{case.name} cannot run: {reason}. Set it.")
     if not {"float", "fixed"} & set(case.settings.stages) or case.settings.stages == ["float"]:
         raise SettingsError(
             f"{case.name} compares no integer stage with float, so it has no limit to tune for. "
@@ -176,7 +174,7 @@ class _Campaign:
         keys = {**changes, "platforms": [self._case.platform]}
         if self._case.timeout:  # The case's own alarm takes the place of ours.
             keys["timeout"] = max(min(self._case.timeout, self._deadline - time.monotonic()), 1e-3)
-        targets = driver.check_case(changed(self._case.definition, keys), self._case.options, self._device)
+        targets = driver.check_case(self._case.definition.changed(keys), self._case.options, self._device)
         checked: list[driver.CheckedTarget] = []
         while True:
             with until(self._deadline):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from regression.campaigns.tune.tuning import Tuning, changed, leaves
+from regression.campaigns.tune.tuning import Tuning, leaves
 from regression.core.errors import RegressionError
 from regression.core.result import STAGES
 from regression.model import chips
@@ -114,7 +114,7 @@ class Trials:
     def _is_open(self, choice: Mapping[str, Any]) -> bool:
         """Not if the case has it already, or if it would change another platform whose base this one is."""
         case, changes = self.case.definition, self.changes(Tuning(choice))
-        before, after = case.settings.chips, changed(case, changes).settings.chips
+        before, after = case.settings.chips, case.changed(changes).settings.chips
         others = case.known_platforms - {self.case.platform}
         return bool(changes) and all(
             chips.resolve(name, before) == chips.resolve(name, after) for name in others
@@ -136,7 +136,7 @@ class Trials:
             return dataclasses.replace(self.first, tuning=tuning)
         key = repr(sorted(leaves(tuning.choices))), frozenset(tuning.wide), tuple(samples)
         if key not in self._known:
-            case = self.case.for_trial(changed(self.case.definition, changes))
+            case = self.case.for_trial(self.case.definition.changed(changes))
             with contextlib.closing(case.workspace), until(min(deadline, self.deadline)):
                 trial = self._judged(case, tuning, self._run(case, samples))
             self._known[key] = trial

@@ -9,7 +9,7 @@ from typing import Any
 
 from regression.model import chips
 from regression.model.options import Chip, ChipTable, ModelOptions
-from regression.verdict.cases import Case
+from regression.verdict.cases import Case, merged
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Tuning:
     wide: tuple[str, ...] = ()
 
     def choosing(self, choice: Mapping[str, Any]) -> Tuning:
-        return dataclasses.replace(self, choices=merged_tables(self.choices, choice))
+        return dataclasses.replace(self, choices=merged(self.choices, choice))
 
     def widening(self, nodes: Sequence[str]) -> Tuning:
         return dataclasses.replace(self, wide=(*self.wide, *nodes))
@@ -52,25 +52,13 @@ class Tuning:
     def _chip_keys(self, current: Chip) -> dict[str, Any]:
         chosen = {key: value for key, value in self.choices.items() if key in ChipTable.model_fields}
         # An option replaces that of the chip's base whole, even where it is a table.
-        wanted = merged_tables(current.options, chosen.pop("options", {}))
+        wanted = merged(current.options, chosen.pop("options", {}))
         keys = {
             key: value for key, value in chosen.items() if value != getattr(current.number_format, key, None)
         }
         if options := {name: value for name, value in wanted.items() if value != current.options.get(name)}:
             keys["options"] = options
         return keys
-
-
-def merged_tables(tables: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(tables)
-    for key, value in changes.items():
-        is_nested = isinstance(value, Mapping) and isinstance(tables.get(key), Mapping)
-        merged[key] = merged_tables(tables[key], value) if is_nested else value
-    return merged
-
-
-def changed(case: Case, changes: Mapping[str, Any]) -> Case:
-    return case.with_tables(merged_tables(case.own, changes))
 
 
 def leaves(tables: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

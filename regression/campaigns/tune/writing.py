@@ -13,16 +13,17 @@ import webencodings
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
-from regression.campaigns.tune.tuning import leaves, merged_tables
+from regression.campaigns.tune.tuning import leaves
 from regression.core import files
 from regression.core.errors import SettingsError
+from regression.verdict.cases import merged
 
 _LONGEST_LINE = 100
 
 
 def edited(text: str, changes: Mapping[str, Any]) -> str | None:
     """None if the result would mean anything but the text with these changes."""
-    wanted = merged_tables(tomllib.loads(text), changes)
+    wanted = merged(tomllib.loads(text), changes)
     # Among dotted keys, a new table's header would take in the keys that follow it.
     for inline in (False, True):
         with contextlib.suppress(tomllib.TOMLDecodeError, TOMLKitError):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from regression import samples
 from regression.core import cache, files
-from regression.core.compare import Tolerance
+from regression.core.compare import Rule, Tolerance
 from regression.core.errors import SettingsError, StageSkippedError
 from regression.core.validation import as_toml_values
 from regression.formats.mlf.limits import Limits
@@ -37,19 +37,21 @@ class Project(NamedTuple):
     tolerance: Mapping[str, Tolerance] = {}
 
 
-def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key. Samples do not, nor does a table that names another backend.
+def merged(tables: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, unless the keys cannot go together.
 
-    Tolerances have rules of their own: see `Tolerance.combine`.
+    A table of samples is replaced whole, and so is one that names another backend. `exact` excludes every
+    other limit.
     """
-    merged = dict(defaults)
-    for key, value in own.items():
-        inherited = merged.get(key)
-        mergeable = key not in (*_SAMPLE_KEYS, "tolerance") and isinstance(value, dict)
-        if mergeable and isinstance(inherited, dict) and value.get("use") in (None, inherited.get("use")):
-            value = _merged(inherited, value)
-        merged[key] = value
-    return merged
+    result = dict(tables)
+    if "use" in changes and changes["use"] != tables.get("use"):
+        result = {}
+    elif changes.keys() & Rule.model_fields.keys() and (changes.get("exact") or tables.get("exact")):
+        result = {key: value for key, value in tables.items() if key not in Rule.model_fields}
+    for key, value in changes.items():
+        is_nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if is_nested and key not in _SAMPLE_KEYS else value
+    return result
 
 
 def table_at(table: Any, keys: Sequence[str]) -> Any:
@@ -115,9 +117,9 @@ class Case:
         case._set_up(name, path.parent, path, tables, project, {})
         return case
 
-    def with_tables(self, tables: Mapping[str, Any]) -> Case:
-        """This case, as it would be if its file held these tables."""
-        case = copy.copy(self)
+    def changed(self, changes: Mapping[str, Any]) -> Case:
+        """This case, as it would be if these tables were merged into its file."""
+        case, tables = copy.copy(self), merged(self.own, changes)
         case._set_up(self.name, self.folder, self.path, tables, self._project, self.objects)
         case.known_platforms |= self.known_platforms
         return case
@@ -134,7 +136,9 @@ class Case:
         self.name, self.folder, self.path = name, folder, path
         self.objects = objects
         self.own = dict(tables)  # without the project's defaults, which need not fit every case
-        self.tables = _merged(project.tables, tables)
+        self.tables = merged(project.tables, tables)
+        if "tolerance" in tables:  # The project's is a layer of its own: see `Tolerance.combine`.
+            self.tables["tolerance"] = tables["tolerance"]
         self.settings = Settings.parse(self.tables, str(path or f"Case {name!r}"))
         self.known_platforms = set(self.settings.platforms)  # also those that a command line leaves out
         self._project = project
@@ -213,7 +217,7 @@ class Case:
         return {counter: budget for table in tables for counter, budget in table.items()}
 
     def mlf_limits(self, platform: str, device: str) -> Limits:
-        merged: dict[str, Any] = {}
+        table: dict[str, Any] = {}
         for path in self.limit_tables(platform, device):
-            merged = _merged(merged, table_at(self.tables, (*path, "mlf")) or {})
-        return Limits.parse(merged, "[mlf]")
+            table = merged(table, table_at(self.tables, (*path, "mlf")) or {})
+        return Limits.parse(table, "[mlf]")

@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from regression.core.compare import Rule
 from regression.core.errors import SettingsError
 from regression.verdict.cases import toml
 from regression.verdict.cases.case import Case, Project
@@ -91,41 +90,12 @@ def read(
     )
 
 
-def _from_here(given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _from_here(each) for name, each in given.items()}
-    return [_from_here(each) for each in given] if isinstance(given, list) else str(Path(given).absolute())
-
-
-def _overridden(tables: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
-    """A key from the command line leaves the others of its table in force, unless they cannot go together."""
-    merged = dict(tables)
-    if "use" in keys and keys["use"] != tables.get("use"):
-        merged = {}
-    elif keys.keys() & Rule.model_fields.keys() and (keys.get("exact") or tables.get("exact")):
-        merged = {key: value for key, value in tables.items() if key not in Rule.model_fields}
-    for key, value in keys.items():
-        nested = (
-            isinstance(value, dict)
-            and isinstance(merged.get(key), dict)
-            and (key == "metrics" or key not in toml.PATH_KEYS)
-        )
-        merged[key] = _overridden(merged[key], value) if nested else value
-    return merged
-
-
-def from_argument(model_or_case: str | os.PathLike[str], inputs: Any = None, **keys: Any) -> Case:
+def from_argument(model_or_case: str | os.PathLike[str], /, **keys: Any) -> Case:
     """The case that a command line names: a case file, its folder, or a bare model. `keys` override it."""
     path = Path(model_or_case)
-    if inputs is not None:
-        keys["inputs"] = _from_here(inputs)
     if path.is_dir() and not (path / FILE_NAME).is_file():
         raise SettingsError(f"{path} has no {FILE_NAME}. Name a case's folder or a model file.")
     if not path.is_dir() and path.suffix.lower() != ".toml":
         tables = {"model": str(path.absolute()).replace("${", "$${"), "golden": False, **keys}
         return Case(path.stem, **tables)
-    case = read(path)
-    assert case.path is not None
-    changed = Case.from_tables(case.name, case.path, _overridden(case.own, keys), project_above(case.folder))
-    changed.known_platforms |= case.known_platforms
-    return changed
+    return read(path).changed(keys)
