@@ -33,6 +33,9 @@ class StageEntry(TypedDict):
     outputs_only: NotRequired[bool]  # no tensor but the model's outputs was compared
     samples_total: NotRequired[int]  # the case's, of which the stage ran `samples`
     sample_numbers: NotRequired[list[int]]  # those that it ran, if they are not the first
+    samples_by_csim: NotRequired[int]  # how many of `samples` csim ran in its place
+    layers_paired: NotRequired[list[int]]  # how many of the model's were found among a tool's, of how many
+    caveat: NotRequired[str]  # why a simulator is not known to be bit-true
 
 
 class ComparisonEntry(TypedDict):
@@ -290,6 +293,8 @@ def combined(entries: Sequence[CaseEntry]) -> CaseEntry:
     for each in entries:
         if "memory" in each:
             main["memory"] = each["memory"]
+        if "golden" in each and main.get("golden", {}).get("action") in (None, "unchanged", "kept"):
+            main["golden"] = each["golden"]  # A test may have recorded a figure in it.
     _add_recorded(main, entries)
     return main
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from regression.core.errors import RegressionError
-from regression.core.result import Quantization, Result
+from regression.core.result import Array, Quantization, Result
 from regression.formats.layouts.files import matching_axis, squeezed
 from regression.model.model import Model
 
@@ -51,9 +51,18 @@ def _recover_codes(model: Model, result: Result) -> None:
             codes = scales[name].codes_of(values)
             if codes is not None:
                 result.fixed[name], result.quantization[name] = codes, scales[name]
+            elif name in model.outputs.names and values.ndim and len(values) > 1:
+                result.floats[name] = _on_codes(values, scales[name])
     if len(result.fixed) > count:  # The first tensor that differs is reported, so layers go before outputs.
         for name in given_as_codes:
             result.fixed[name] = result.fixed.pop(name)
+
+
+def _on_codes(values: Array, scale: Quantization) -> Array:
+    """Each sample as it would be in a batch of its own, so that no result depends on where batches end."""
+    codes = [scale.codes_of(sample) for sample in values[:, None]]
+    pairs = zip(values[:, None], codes, strict=True)
+    return np.concatenate([sample if own is None else scale.dequantize(own) for sample, own in pairs])
 
 
 def _add_scales(model: Model, stage: str, result: Result) -> None:

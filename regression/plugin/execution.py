@@ -26,7 +26,7 @@ from regression.plugin.collection import CaseVariant, variant_of
 from regression.plugin.options import PluginOptions
 from regression.verdict import outcome, suite_hooks
 from regression.verdict.cases import Case
-from regression.verdict.entries import blank_entry, idle_stage, outcome_entry
+from regression.verdict.entries import add_findings, blank_entry, idle_stage, outcome_entry
 from regression.verdict.explaining import artifact_folder
 from regression.verdict.findings import Findings
 from regression.verdict.goldens import Golden
@@ -171,7 +171,10 @@ class Executor:
 
                     pyfuncitem.stash[_RECORDED] = recorded.judge(case)
         if case.recorded:
-            self._hold_to_limits(case, pyfuncitem.stash[_RECORDED])
+            findings = pyfuncitem.stash[_RECORDED]
+            if findings.refresh and findings.refresh.golden and case.golden.path:
+                pyfuncitem.stash[NEW_GOLDEN] = case.golden.path, findings.refresh.golden
+            self._hold_to_limits(case, findings)
         return result
 
     def _hold_to_limits(self, case: ModelCase, findings: Findings) -> None:
@@ -195,9 +198,7 @@ class Executor:
             entry = self._entry_from(item, variant, report, call)
             entry["command"] = rerun_command(item)
         if report.when == "call" and _RECORDED in item.stash:
-            from regression.verdict.metrics.entries import add_measures
-
-            add_measures(entry, item.stash[_RECORDED])
+            add_findings(entry, item.stash[_RECORDED])
         report.regression_tests = self._test_counts[_row_of(variant)]  # type: ignore[attr-defined]
         report.regression_entry = json.dumps(entry)  # type: ignore[attr-defined]
         report.regression_variant = list(_row_of(variant))  # type: ignore[attr-defined]

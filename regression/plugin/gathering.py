@@ -95,7 +95,9 @@ class Gatherer:
         variant = self._variants[report.nodeid]
         self._tests_run[variant].add(report.nodeid)
         self._awaited[variant] |= set(map(tuple, entry.pop("awaited", [])))
-        self._recorded[variant] |= {(each["stage"], each["name"]) for each in entry.get("measures", [])}
+        for each in entry.get("measures", []):
+            boundaries = ["float"] if each["stage"] == "float" else [each["stage"], "golden"]
+            self._recorded[variant] |= {(boundary, each["name"]) for boundary in boundaries}
         if len(self._tests_run[variant]) != getattr(report, "regression_tests", None):
             return []
         return [

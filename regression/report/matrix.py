@@ -192,16 +192,15 @@ def _labels(name: str, stage: StageEntry) -> tuple[str, ...]:
         labels.append("emulated")
     elif name == "hardware" and stage["status"] == "ran":
         labels.append("emulation unknown" if stage["emulated"] is None else "real board")
-    details = stage.get("details", {})
-    if "bit-true" in details:  # A simulator has this only to give its doubt.
+    if "caveat" in stage:
         labels.append("not known to be bit-true")
     if 0 < stage["samples"] < stage.get("samples_total", 0):
         labels.append(f"{stage['samples']:,} of {stage['samples_total']:,} samples")
-    if "run by csim" in details:
-        labels.append(f"csim ran {details['run by csim']}")
+    if carried := stage.get("samples_by_csim"):
+        labels.append(f"csim ran {carried:,} of {stage['samples']:,} samples")
     total = stage.get("layers_total", 0)
-    if "layers paired" in details:
-        labels.append(f"{details['layers paired']} layers paired")
+    if paired := stage.get("layers_paired"):
+        labels.append(f"{paired[0]} of {paired[1]} layers paired")
     elif stage.get("outputs_only"):
         labels.append("outputs only")
     elif (compared := stage.get("layers_compared", 0)) < total:

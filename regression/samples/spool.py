@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import pickle
 import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from regression.core.errors import DataError
 from regression.core.result import Array
 
 _IN_MEMORY_BYTES = 16 << 20
+_T = TypeVar("_T")
 
 Stored = Callable[[], Array]
 """Gives an array, which may be mapped from a file. Only the part that is used takes memory, until dropped."""
@@ -53,6 +55,11 @@ class Spool:
             return self.write([values.tobytes()], values.dtype, values.shape)
         self.size += values.nbytes
         return lambda: values
+
+    def keep_object(self, value: _T) -> Callable[[], _T]:
+        """Each call gives a copy."""
+        stored = self.keep(np.frombuffer(pickle.dumps(value), np.uint8))
+        return lambda: pickle.loads(stored().data)
 
     def write(
         self,

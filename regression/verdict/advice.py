@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -35,22 +34,18 @@ def give(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
         )
 
 
-def _never_changes(chunks: Iterator[Array]) -> bool:
-    first = next(chunks)
-    return all((chunk == first[0]).all() for chunk in itertools.chain([first], chunks))
-
-
 def _constant_samples(case: ModelCase) -> Iterator[str]:
     def samples_of(name: str) -> Iterator[Array]:
         """One at a time, since varied samples show in the first few."""
-        return (case.samples.by_name[name][number : number + 1] for number in range(case.count))
+        return (case.samples.inputs.columns[name][number : number + 1] for number in range(case.count))
 
     if case.count == 1:
         yield "There is one sample, so a device that ignores its input could pass. Give several."
     for name, shape, _ in case.model.inputs:
         if name in case.model.state or not math.prod(shape):
             continue
-        if case.count > 1 and _never_changes(samples_of(name)):
+        first = next(samples_of(name))
+        if case.count > 1 and all((sample == first).all() for sample in samples_of(name)):
             what = f"is the same in all {case.count} samples"
         elif math.prod(shape) > 1 and all((sample == sample.flat[0]).all() for sample in samples_of(name)):
             what = "is constant within each sample"
@@ -62,8 +57,7 @@ def _constant_samples(case: ModelCase) -> Iterator[str]:
 def _constant_outputs(case: ModelCase, runs: list[StageRun]) -> Iterator[str]:
     for name in case.model.outputs.names:
         for run in runs:
-            stored = (np.asarray(chunk.stored) for chunk in run.chunks(name))
-            if name not in run.unusable and run.count > 1 and _never_changes(stored):
+            if name not in run.unusable and run.count > 1 and run.never_changes(name):
                 yield (
                     f"The output {name!r} never changes over the {run.count} samples of {run.stage}, so a "
                     "device that ignores its input would pass on it. Give samples that move it."

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
-from regression.core.compare import Comparer, Comparison, Rule, Tolerance, Values, compare, snr_db
+from regression.core.compare import Comparer, Comparison, Rule, Tolerance, Values, snr_db
+from regression.core.trace import Trace
 from regression.verdict import lost_slices, slices
 from regression.verdict.findings import Compared, Difference, Failure, Findings, LayerCount
 from regression.verdict.model_case import ModelCase
@@ -15,11 +16,11 @@ _Pairs = Iterable[tuple[Values, Values]]
 
 
 def check(case: ModelCase, ran: CaseRun, findings: Findings, reference: StageRun, run: StageRun) -> None:
-    tolerance = case.limits.tolerance(run.stage, reference.stage)
+    tolerance = case.limits.tolerance(run.stage, reference.stage, findings.only_shown)
     failures = _check_outputs(case, findings, reference, run, tolerance)
     if reference.stage == "float":
         lost_slices.check(case, findings, reference, run, tolerance)
-    if run.dumps and reference.dumps and (reference.stage != "float" or case.limits.stays_float):
+    if run.dump and reference.dump and (reference.stage != "float" or case.limits.stays_float):
         layered = _layer_reference(case, ran, findings, reference)
         _count_layers(case, findings, layered, run, tolerance)
         if not (failures or run.unusable or reference.unusable):
@@ -114,9 +115,11 @@ def _layer_rule(case: ModelCase, tolerance: Tolerance) -> Rule | None:
 def _count_layers(
     case: ModelCase, findings: Findings, reference: StageRun, run: StageRun, tolerance: Tolerance
 ) -> None:
+    assert reference.dump
+    assert run.dump
     outputs = set(case.model.outputs.names)
-    layers = set(reference.dumps[0].names) - set(case.model.inputs.names)
-    shared = layers & set(run.dumps[0].names)
+    layers = set(reference.dump.names) - set(case.model.inputs.names)
+    shared = layers & set(run.dump.names)
     if _layer_rule(case, tolerance) is None:
         shared &= outputs
     outputs_only = shared < layers and shared <= outputs
@@ -126,13 +129,28 @@ def _count_layers(
         findings.notes.append(f"{run.stage} against {reference.stage}: {extent} compared.")
 
 
+def _dumps(reference: StageRun, run: StageRun) -> Iterator[tuple[Trace, Trace]]:
+    """Those of the same samples, side by side."""
+    if reference.dump and run.dump:
+        yield reference.dump, run.dump
+    for expected, actual in zip(reference.later_dumps, run.later_dumps, strict=False):
+        yield expected(), actual()
+    if reference.edge_dump and run.edge_dump:
+        yield reference.edge_dump, run.edge_dump
+
+
+def _compared_in_dumps(name: str, expected: Trace, actual: Trace, rule: Rule) -> Comparison:
+    samples = min(expected.samples, actual.samples, key=len)
+    pair = expected.values(name).first(len(samples)), actual.values(name).first(len(samples))
+    return _compared([pair], rule, samples)
+
+
 def _check_layers(
     case: ModelCase, findings: Findings, reference: StageRun, run: StageRun, tolerance: Tolerance
 ) -> list[Failure]:
     """The first tensor that both dumped and that fails, if there is one."""
     outputs, layer_rule = case.model.outputs.names, _layer_rule(case, tolerance)
-    for position, (expected, actual) in enumerate(zip(reference.dumps, run.dumps, strict=False)):
-        count = min(len(expected.samples), len(actual.samples))
+    for expected, actual in _dumps(reference, run):
         present = set(actual.names)
         for name in expected.names:
             rule = tolerance.for_output(name) if name in outputs else layer_rule
@@ -140,13 +158,16 @@ def _check_layers(
             averaged = name in outputs and rule is not None and not rule.holds_per_element
             if rule is None or averaged or (name not in present and name not in outputs):
                 continue
-            found = compare(expected.values(name).first(count), actual.values(name).first(count), rule)
+            found = _compared_in_dumps(name, expected, actual, rule)
             if not found.passed:
-                where = "edge samples" if position else f"the first {count} samples"
+                count = min(expected.samples.stop, actual.samples.stop)
+                where = "edge samples" if actual is run.edge_dump else f"the first {count} samples"
                 found = dataclasses.replace(found, message=f"on {where}, {found.message}")
                 findings.comparisons.append(Compared(reference.stage, run.stage, name, rule, found))
                 text = f"{run.stage} against {reference.stage}, tensor {name!r}: {found.message}"
-                difference = Difference(reference.stage, found.first_sample or 0, position)
+                difference = Difference(
+                    reference.stage, actual.start + (found.first_sample or 0), (expected, actual)
+                )
                 return [Failure(run.stage, "compare", text, difference=difference)]
     return []
 
@@ -159,12 +180,11 @@ def _csim_is_to_blame(ran: CaseRun, findings: Findings, reference: StageRun, run
     for name in run.outputs:
         if not _compared(_pairs(slices.Part(name, name, Rule()), fixed, run, run.shared_with(fixed)), Rule()):
             return False
-    for expected, actual in zip(fixed.dumps, run.dumps, strict=False):
-        count = min(len(expected.samples), len(actual.samples))
-        for name in expected.result.fixed.keys() & actual.result.fixed.keys():
-            if not compare(expected.values(name).first(count), actual.values(name).first(count), Rule()):
-                return False
-    return True
+    return all(
+        _compared_in_dumps(name, expected, actual, Rule())
+        for expected, actual in _dumps(fixed, run)
+        for name in expected.result.fixed.keys() & actual.result.fixed.keys()
+    )
 
 
 def check_published(case: ModelCase, findings: Findings, run: StageRun) -> None:

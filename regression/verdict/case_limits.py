@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from regression.core.compare import Rule, Tolerance
 from regression.core.compare.tolerance import GOOD_SNR_DB
@@ -19,32 +18,29 @@ def _default_rule(boundary: str) -> Rule:
     return Rule(min_snr_db=_DEFAULT_SNR_DB[boundary]) if boundary in _DEFAULT_SNR_DB else Rule(exact=True)
 
 
-def _holds(table: Any, keys: tuple[str, ...]) -> bool:
-    return table_at(table, keys) not in (None, {}, [])
-
-
 class CaseLimits:
-    def __init__(
-        self,
-        case: Case,
-        platform: str,
-        device: str,
-        workspace: Workspace,
-        quantized: bool,
-        only_shown: Sequence[str],
-    ) -> None:
-        """`quantized` says whether the model file is. Outputs that are `only_shown` have no default SNR."""
-        self._case, self._platform, self._workspace, self._quantized = case, platform, workspace, quantized
-        self._device, self.only_shown = device, only_shown
+    def __init__(self, case: Case, platform: str, device: str, workspace: Workspace, quantized: bool) -> None:
+        """`quantized` says whether the model file is."""
+        self._case, self._platform, self._device = case, platform, device
+        self._workspace, self._quantized = workspace, quantized
 
     @property
     def stays_float(self) -> bool:
         """Whether the build runs a float model as it is, so that `float` is a close reference for layers."""
         return bool(self._workspace.built and self._workspace.built.stays_float)
 
-    def tolerance(self, boundary: str, reference: str | None = None) -> Tolerance:
-        """A later stage that is held to `float` takes the place of `fixed`, and what it leaves unstated."""
-        own = self._case.tolerances(boundary, self._platform, self._device)
+    def tables(self, boundary: str) -> list[Tolerance]:
+        """As they were stated, the most general first."""
+        return self._case.tolerances(boundary, self._platform, self._device)
+
+    def tolerance(
+        self, boundary: str, reference: str | None = None, only_shown: Sequence[str] = ()
+    ) -> Tolerance:
+        """A later stage that is held to `float` takes the place of `fixed`, and what it leaves unstated.
+
+        Outputs that are `only_shown` have no default SNR against `float`.
+        """
+        own = self.tables(boundary)
         built = self._workspace.built
         if built and built.rtol and boundary in ("csim", "hardware") and reference != "float":
             return Tolerance.combine(own, Rule(rtol=built.rtol))
@@ -56,32 +52,31 @@ class CaseLimits:
             found, stays_float = Tolerance.combine(own, _default_rule("fixed")), False
         else:
             stays_float = self.stays_float or bool(self._case.settings.archive and not self._quantized)
-            inherited = self._case.tolerances("fixed", self._platform, self._device)
+            inherited = self.tables("fixed")
             fixed = Tolerance.combine(inherited, _default_rule("float" if stays_float else "fixed"))
             found = Tolerance.combine([fixed.without_value_limits(), *own], default=fixed)
             own = [*inherited, *own]
         is_stated = any(table.limits() for table in own)
-        return found if is_stated or stays_float else found.only_showing(self.only_shown)
+        return found if is_stated or stays_float else found.only_showing(only_shown)
+
+    def in_golden(self, stage: str) -> Tolerance:
+        """What holds a stage to its golden."""
+        return self.tolerance("float" if stage == "float" else "golden")
 
     @property
     def measures_named(self) -> set[str]:
         """Those that some boundary limits."""
-        tables = (
-            table
-            for name in BOUNDARIES
-            for table in self._case.tolerances(name, self._platform, self._device)
-        )
-        return {name for table in tables for name in table.metrics}
+        return {name for boundary in BOUNDARIES for table in self.tables(boundary) for name in table.metrics}
 
     def states(self, *keys: str) -> bool:
         """Whether the case itself, and not the project's defaults, sets this key or path of keys."""
-        paths = self._case.limit_tables(self._platform, self._device)
-        return any(_holds(self._case.own, (*path, *keys)) for path in paths)
+        return bool(self._tables_with(keys))
 
     def insists_on(self, *keys: str) -> bool:
         """A key that several platforms share may be meant for those that can apply it."""
-        return self._states_for_platform(keys) or len(self._case.known_platforms) == 1
+        is_for_platform = any(path[:1] == ("platform",) for path in self._tables_with(keys))
+        return is_for_platform or len(self._case.known_platforms) == 1
 
-    def _states_for_platform(self, keys: tuple[str, ...]) -> bool:
+    def _tables_with(self, keys: tuple[str, ...]) -> list[tuple[str, ...]]:
         paths = self._case.limit_tables(self._platform, self._device)
-        return any(_holds(self._case.own, (*path, *keys)) for path in paths if path[:1] == ("platform",))
+        return [path for path in paths if table_at(self._case.own, (*path, *keys)) not in (None, {}, [])]

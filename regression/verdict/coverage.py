@@ -29,6 +29,7 @@ def check(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
     _check_device_tables(case, findings)
     _check_board(case, ran, findings)
     _check_samples(case, ran, findings)
+    _check_calibration_method(case, ran, findings)
     # After an error much is left unchecked, and the error says so.
     if not any(each.error for each in findings.failures):
         for keys, why in _gaps(case, ran, findings):
@@ -86,6 +87,22 @@ def _check_samples(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
             findings.warn(text, unchecked=True, stage=stage)
 
 
+def _check_calibration_method(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
+    """Only the build can tell, since a quantised file may have left some tensors to calibrate."""
+    key = "calibration_method"
+    if (
+        case.limits.states(key)
+        and case.model.description.quantized
+        and ran.build
+        and not ran.build.parameters
+    ):
+        text = f"`{key}` was not applied: the file is quantised already. Remove the key."
+        if case.limits.insists_on(key):
+            findings.fail(None, "load", text, absent=True)
+        else:
+            findings.warn(text)
+
+
 def _gaps(case: ModelCase, ran: CaseRun, findings: Findings) -> Iterator[_Gap]:
     settings, built = case.settings, ran.build
     for stage in STAGES:
@@ -106,11 +123,8 @@ def _gaps(case: ModelCase, ran: CaseRun, findings: Findings) -> Iterator[_Gap]:
             yield ("kernels", name), "no stage of the case runs the code that it is built into"
     if not settings.allow_cpu_nodes and built and built.cpu_nodes is None:
         yield ("allow_cpu_nodes",), f"the build by {built.toolchain!r} does not show its nodes"
-    if case.model.description.quantized and built and not built.parameters:
-        yield ("calibration_method",), "the file is quantised already"
-    integer = [run for stage, run in ran.stages.items() if stage != "float"]
     complete = _is_whole(case) and not any(ran.status(each) == "skipped" for each in STAGES)
-    if settings.edge_samples and complete and sum(len(run.dumps) > 1 for run in integer) < 2:
+    if settings.edge_samples and complete and sum(run.edge_dump is not None for run in ran.in_order()) < 2:
         yield ("edge_samples",), "it needs two integer stages that can run them"
 
 
@@ -138,7 +152,7 @@ def _why_idle(case: ModelCase, ran: CaseRun, stage: str) -> str | None:
 
 
 def _why_unjudged(case: ModelCase, ran: CaseRun, findings: Findings, boundary: str) -> str | None:
-    tolerance = case.definition.tolerances(boundary, case.platform, case.device)
+    tolerance = case.limits.tables(boundary)
     rules = [rule for table in tolerance for rule in (table, *table.outputs.values())]
     needs_reference = any(rule.limits() or rule.max_accuracy_drop is not None for rule in rules)
     changes = (

@@ -45,13 +45,11 @@ def check_stages(case: ModelCase) -> Checked:
     """Run every selected stage, judge every boundary, and diagnose what differs."""
     if reason := case.definition.skip_reason:
         return _skipped(case, reason)
-    ran = running.run(case, planning.plan(case))
+    ran = running.run(case, planning.Plan(case.stages))
     verdict = judge(case, ran)
     explanation = diagnose(case, ran, verdict)
     if refresh := verdict.findings.refresh:
-        pending = case.golden.pending
-        pending.golden = refresh.golden or pending.golden
-        pending.board_samples = max(refresh.board_samples, pending.board_samples)
+        case.golden.settle(refresh.golden, refresh.board_samples)
     if verdict.failures:
         case.workspace.keep()
     return Checked(case, ran, verdict, explanation)

@@ -85,8 +85,8 @@ def _add_layers(case: ModelCase, ran: CaseRun, explanation: ExplainedRun) -> Non
     integer = [run for run in ran.in_order() if run.stage != "float"]
     if not integer and not (ran.build and ran.build.graph):
         return
-    in_float = next(iter(ran.stages["float"].dumps), None) if "float" in ran.stages else None
-    in_integers = next((run.dumps[0] for run in integer if run.dumps), None)
+    in_float = ran.stages["float"].dump if "float" in ran.stages else None
+    in_integers = next((run.dump for run in integer if run.dump), None)
     try:
         layers = layer_table(case.model, *(dump.result if dump else None for dump in (in_float, in_integers)))
         for run in ran.in_order():
@@ -100,7 +100,7 @@ def _add_layers(case: ModelCase, ran: CaseRun, explanation: ExplainedRun) -> Non
 
 
 def _add_costs(layers: list[LayerEntry], run: StageRun) -> None:
-    counted = run.summary.layer_counters | (run.dumps[0].result.layer_counters if run.dumps else {})
+    counted = run.summary.layer_counters | (run.dump.result.layer_counters if run.dump else {})
     if not counted:
         return
     for layer in layers:
@@ -172,8 +172,8 @@ def _explain_difference(
         return
     from regression.diagnose.losses import explain_loss
 
-    in_float = next(iter(ran.stages["float"].dumps), None) if "float" in ran.stages else None
-    loss = explain_loss(case.model, explanation.layers, in_float, next(iter(run.dumps), None))
+    in_float = ran.stages["float"].dump if "float" in ran.stages else None
+    loss = explain_loss(case.model, explanation.layers, in_float, run.dump)
     lines += loss.lines
     explanation.layers = loss.layers
 
@@ -213,24 +213,22 @@ def explain(
 
 
 def _mismatch(case: ModelCase, reference: StageRun, run: StageRun, difference: Difference) -> Mismatch:
-    sample, dump = difference.sample, difference.dump
-    if dump is None and _dump_repeats(reference, sample) and _dump_repeats(run, sample):
-        dump = 0  # which saves diagnosis a run
-    if dump is None:
+    sample, dumps = difference.sample, difference.dumps
+    if dumps:
+        expected, actual = dumps
+    elif reference.dump and run.dump and _dump_repeats(reference, sample) and _dump_repeats(run, sample):
+        expected, actual = reference.dump, run.dump  # which saves diagnosis a run
+    else:
         window = _window(case, run.shared_with(reference), sample)
         inputs = case.samples.take(window)
         expected, actual = (Trace(inputs, side.result(window), window[0]) for side in (reference, run))
-    else:
-        expected, actual = reference.dumps[dump], run.dumps[dump]
-    on_edge_samples = dump == 1
-    samples = actual.inputs if on_edge_samples else cast("Tensors", case.samples.by_name)
+    samples = actual.inputs if actual is run.edge_dump else cast("Tensors", case.samples.inputs.columns)
     return Mismatch(reference.stage, run.stage, expected, actual, sample, samples)
 
 
 def _window(case: ModelCase, samples: list[int], failing: int) -> list[int]:
     """The samples around one that fails. A small set is one window."""
-    elements = sum(math.prod(spec.shape) for spec in (*case.model.inputs, *case.model.outputs))
-    size = max(2, _WINDOW_ELEMENTS // max(1, elements))
+    size = max(2, _WINDOW_ELEMENTS // case.port_elements)
     (neighbours,) = (part for part in without_gaps(samples) if failing in part)
     start = max(0, neighbours.index(failing) + 1 - size)
     return list(neighbours[start : start + size])
@@ -238,9 +236,9 @@ def _window(case: ModelCase, samples: list[int], failing: int) -> list[int]:
 
 def _dump_repeats(run: StageRun, sample: int) -> bool:
     """Whether the first dump holds this sample, and has the same outputs up to there."""
-    if not run.dumps or run.unusable or sample not in run.dumps[0].samples:
+    if not run.dump or run.unusable or sample not in run.dump.samples:
         return False
-    dumped, outputs = run.dumps[0].result.floats, run.result(run.samples[: sample + 1]).floats
+    dumped, outputs = run.dump.result.floats, run.result(run.samples[: sample + 1]).floats
     return all(
         name in dumped and same(values, dumped[name][: sample + 1]) for name, values in outputs.items()
     )

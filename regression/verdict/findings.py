@@ -15,8 +15,11 @@ from regression.verdict.cases.settings import Phase
 from regression.verdict.time_limit import TimeLimitExceeded
 
 if TYPE_CHECKING:
+    from regression.core.trace import Trace
     from regression.verdict.goldens import Golden
-    from regression.verdict.tasks.answers import Measured
+    from regression.verdict.tasks.measures import StageMeasures
+
+BUILT_IN_MEASURES = ("accuracy", "map", "map50", "miou", "agreement")
 
 
 class Difference(NamedTuple):
@@ -24,8 +27,8 @@ class Difference(NamedTuple):
 
     reference: str
     sample: int
-    dump: int | None = None
-    """Which of the stages' dumps shows it, if it was not found in their outputs."""
+    dumps: tuple[Trace, Trace] | None = None
+    """Those of the reference and the stage that show it, if it was not found in their outputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +122,10 @@ class Findings:
     margins: list[Margin] = field(default_factory=list)
     awaited: list[tuple[str, str]] = field(default_factory=list)
     """The stage and name of each limited figure that another test must record."""
-    measured: Measured | None = None
+    measured: dict[str, StageMeasures] = field(default_factory=dict)
+    """By stage."""
+    only_shown: list[str] = field(default_factory=list)
+    """The outputs that have no default SNR against float, since a task judges them or they are only state."""
     memory: dict[str, int] = field(default_factory=dict)
     refresh: Refresh | None = None
     skipped: str | None = None

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import shlex
-from collections.abc import Iterator
 
 from regression.core import versions
-from regression.core.compare import Comparison, Rule, Tolerance, Values
-from regression.verdict import goldens, measures, outcome, slices
-from regression.verdict.findings import Compared, Failure, Findings
+from regression.core.compare import Comparison, Rule
+from regression.verdict import goldens, outcome, slices
+from regression.verdict.findings import Compared, Failure, Findings, Reading
 from regression.verdict.goldens import changes
 from regression.verdict.model_case import ModelCase
 from regression.verdict.runs import CaseRun, StageRun
@@ -39,30 +37,20 @@ def check_drift(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
         findings.fail("fixed", "golden", text)
 
 
-def _leading(run: StageRun) -> StageRun:
-    """A golden knows its samples by position, so of a spread it holds those before the first gap."""
-    count = sum(position == sample for position, sample in enumerate(run.samples))
-    return run if count == run.count else dataclasses.replace(run, samples=run.samples[:count])
-
-
-def _checked(recorded: goldens.Output, found: Iterator[Values], rule: Rule) -> Comparison:
-    checker = goldens.OutputChecker(recorded, rule)
-    for chunk in found:
-        checker.add(chunk)
-    return checker.result()
-
-
 def _held(part: slices.Part, run: StageRun, record: goldens.StageRecord) -> Comparison:
     if part.output in run.unusable:
         return Comparison.impossible(run.unusable[part.output])
     if part.output not in record.outputs:
         return Comparison.impossible("the golden has no such output.")
-    recorded, found = record.outputs[part.output], run.chunks(part.output)
+    ran = set(run.samples)
+    rows = {sample: row for row, sample in enumerate(record.sample_numbers) if sample in ran}
+    recorded, samples = record.outputs[part.output].take(list(rows.values())), list(rows)
+    found = run.chunks(part.output, samples)
     if part.where is None or recorded.shape != run.outputs[part.output].shape:
-        return _checked(recorded, found, part.rule)
+        return recorded.check(found, part.rule, samples)
     if recorded.is_whole:
-        return _checked(recorded.part(part.where), map(part.of, found), part.rule)
-    equal = _checked(recorded, found, Rule())
+        return recorded.part(part.where).check(map(part.of, found), part.rule, samples)
+    equal = recorded.check(found, Rule())
     return equal if equal.passed else Comparison(True, False, 0, 0, math.nan, undecided=True)
 
 
@@ -74,7 +62,7 @@ class GoldenCheck:
         self.old = self.case.golden.recorded
         self.changed = changes.changed_hashes(self.old, self.case.hashes) if self.old else []
         integer = next(filter(self._has_stage, ("fixed", "csim", "hardware")), "fixed")
-        self.runs = [_leading(ran.stages[stage]) for stage in ("float", integer) if stage in ran.stages]
+        self.runs = [ran.stages[stage] for stage in ("float", integer) if stage in ran.stages]
         self._command = _record_command(case)
 
     def _has_stage(self, stage: str) -> bool:
@@ -89,11 +77,8 @@ class GoldenCheck:
             run.stage == "hardware" and run.summary.emulated and not self.case.stated_samples("hardware")
         )
 
-    def _tolerance(self, run: StageRun) -> Tolerance:
-        return self.case.limits.tolerance("float" if run.stage == "float" else "golden")
-
     def _parts(self, run: StageRun) -> list[slices.Part]:
-        return slices.judged(self._tolerance(run), self.case.model.outputs)
+        return slices.judged(self.case.limits.in_golden(run.stage), self.case.model.outputs)
 
     def needs_whole(self, run: StageRun, name: str) -> bool:
         """Whether the case's limits on an output can be decided only from all of its elements."""
@@ -159,31 +144,39 @@ class GoldenCheck:
                 f"Record the rest with: {self._command}"
             )
             findings.warn(text, unchecked=True, stage=stage)
-        if stage in findings.accuracy:
-            for text in filter(None, self._accuracy_breaches(run, findings.accuracy[stage], record)):
-                findings.fail(stage, "golden", f"{stage} against its golden: {text}")
-        if self._tolerance(run).metrics:
-            from regression.verdict.metrics import in_goldens
+        if stage in findings.metrics:
+            self._verify_measures(run, record)
 
-            in_goldens.check(self.case, findings, run, record, self._tolerance(run))
+    def _verify_measures(self, run: StageRun, record: goldens.StageRecord) -> None:
+        """The samples and the code are the same as then, so no change is put down to chance."""
+        from regression.verdict.metrics import accuracy, limits
 
-    def _accuracy_breaches(
-        self, run: StageRun, accuracy: float, record: goldens.StageRecord
-    ) -> Iterator[str | None]:
-        findings, limits = self.findings, self._tolerance(run)
-        # `[tolerance.float]` is also that stage's own table, whose least accuracy has been checked.
-        if run.stage != "float":
-            yield measures.low_accuracy(self.case, findings, run, accuracy, limits)
-        if record.accuracy is not None and record.samples == run.count:
-            yield measures.accuracy_drop(
-                self.case, findings, run.stage, (record.accuracy, accuracy), run.count, limits
-            )
-        elif limits.max_accuracy_drop is not None:
+        case, findings, stage = self.case, self.findings, run.stage
+        tolerance, now = case.limits.in_golden(stage), findings.metrics[stage]
+        then = record.metrics if record.sample_numbers == tuple(run.samples) else {}
+        unjudged, texts = [], list[str]()
+        for name in [name for name in tolerance.metrics if name in now]:
+            reading = Reading(stage, name, now[name], run.count, "golden", then.get(name))
+            if not limits.hold(findings, reading, tolerance.metrics[name], "golden"):
+                unjudged.append((f"The limit on the change in {name}", name))
+        if "accuracy" in now:
+            if (
+                stage != "float"
+            ):  # `[tolerance.float]` is also that stage's own table, which has been checked.
+                texts += accuracy.too_low(case, findings, stage, now["accuracy"], run.count, tolerance)
+            if "accuracy" in then:
+                sides = then["accuracy"], now["accuracy"]
+                texts += accuracy.fallen(case, findings, stage, sides, run.count, tolerance)
+            elif tolerance.max_accuracy_drop is not None:
+                unjudged.append(("max_accuracy_drop", "accuracy"))
+        for text in texts:
+            findings.fail(stage, "golden", f"{stage} against its golden: {text}")
+        for limit, name in unjudged:
             text = (
-                f"max_accuracy_drop was not applied to {run.stage} against its golden, which has no "
-                f"accuracy for these {run.count} samples. Run them all, or record it again."
+                f"{limit} was not applied to {stage} against its golden, which has no {name} for these "
+                f"{run.count} samples. Run them all, or record it again."
             )
-            findings.warn(text, unchecked=True, stage=run.stage)
+            findings.warn(text, unchecked=True, stage=stage)
 
     def _corrected_nodes(self, old: goldens.Golden) -> str:
         """The nodes that had no device kernel in the release whose goldens name TVM as their toolchain.

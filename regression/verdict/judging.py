@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 
-from regression.core.errors import BuildError, ModelError, RegressionError, StageSkippedError
+from regression.core.errors import BuildError, ModelError, RegressionError, StageSkippedError, suggest
 from regression.core.result import STAGES
-from regression.verdict import boundaries, coverage, golden_check, input_ranges, measures, outcome
+from regression.verdict import boundaries, coverage, golden_check, input_ranges, outcome
 from regression.verdict.cases.settings import ExpectedFailure, Phase
 from regression.verdict.findings import Failure, Findings, Refresh, describe, is_absent
 from regression.verdict.model_case import ModelCase
@@ -77,11 +77,14 @@ def _judge_loaded(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
     _check_cpu_nodes(case, ran, findings)
     input_ranges.check(case, findings)
     measurer = None
+    findings.only_shown += (
+        name for name in case.model.outputs.names if name not in case.outputs_beside_state
+    )
     if case.settings.task or case.settings.metrics or case.labels is not None:
         from regression.verdict.metrics.measuring import Measurer
 
         measurer = Measurer(case, ran, findings)
-        findings.measured = measurer.measured
+        findings.only_shown += measurer.judged_outputs()
     for run in ran.in_order():
         reference = ran.reference_of(run.stage)
         if run.stage == "float":
@@ -90,8 +93,7 @@ def _judge_loaded(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
             boundaries.check(case, ran, findings, reference, run)
         if measurer:
             measurer.check(reference, run)
-        measures.check_accuracy(case, findings, reference, run)
-        measures.check_budgets(case, ran, findings, run.stage)
+        _check_budgets(case, ran, findings, run.stage)
     _require_an_integer_stage(case, ran, findings)
     if case.limits.measures_named:
         from regression.verdict.metrics import recorded
@@ -143,6 +145,17 @@ def _check_cpu_nodes(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
         findings.fail(
             "fixed", "build", f"allow_cpu_nodes is false, and these have no integer kernel:{listed}"
         )
+
+
+def _check_budgets(case: ModelCase, ran: CaseRun, findings: Findings, stage: str) -> None:
+    counters = ran.counters(stage)
+    for counter, budget in case.definition.budgets(stage, case.platform, case.device).items():
+        if counter not in counters:
+            text = f"has a budget on {counter!r}, which it did not report. {suggest(counter, counters)}"
+            findings.fail(stage, "budget", f"{stage} {text}")
+        elif counters[counter] > budget:
+            text = f"{counter} is {counters[counter]:,.12g}, over its budget of {budget:,.12g}."
+            findings.fail(stage, "budget", f"{stage}: {text}")
 
 
 def _require_an_integer_stage(case: ModelCase, ran: CaseRun, findings: Findings) -> None:

@@ -46,9 +46,9 @@ def check(
     model, has_float = case.model, case.has_float_model
     samples = evenly(run.shared_with(reference), run.chunk_size)
     held = slices.stated(tolerance, model.outputs)
-    floats = reference.dumps[0].result.floats if reference.dumps else {}
+    floats = reference.dump.result.floats if reference.dump else {}
     for name in model.outputs.names:
-        if name in run.unusable or name in reference.unusable or name in case.limits.only_shown:
+        if name in run.unusable or name in reference.unusable or name in findings.only_shown:
             continue
         expected, actual = (
             np.asarray(side.values(name, samples).real(), np.float64) for side in (reference, run)

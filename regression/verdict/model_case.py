@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from regression.core import cache, files
-from regression.core.errors import SettingsError, suggest
+from regression.core.errors import DataError, SettingsError, suggest
 from regression.core.result import STAGES, Array, Result
 from regression.model import Model, chips, dispatch, hooks
 from regression.model.checking import check_settings
@@ -16,7 +17,6 @@ from regression.model.interface import Interface
 from regression.model.workspace import Workspace
 from regression.targets import boards
 from regression.verdict import goldens
-from regression.verdict.case_golden import CaseGolden, PendingGolden
 from regression.verdict.case_limits import CaseLimits
 from regression.verdict.case_samples import CaseSamples
 from regression.verdict.cases import Case
@@ -29,6 +29,29 @@ if TYPE_CHECKING:
 EMULATED_SAMPLES = 2
 # The system's timers overflow beyond some weeks.
 _LONGEST_TIMEOUT = 1e6
+
+
+class CaseGolden:
+    """`path` is None where the case or the run keeps none. `error` says why its file cannot be read.
+
+    In a refresh, the case's tests and devices share it, and `recorded` becomes what is about to be written.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.recorded: goldens.Golden | None = None
+        self.error: DataError | None = None
+        self.board_samples = 0  # the most samples of `hardware` on which a device has settled it
+        try:
+            self.recorded = goldens.read(path) if path and path.exists() else None
+        except DataError as error:
+            self.error = error
+        self.figures = dict(self.recorded.figures) if self.recorded else {}
+
+    def settle(self, new: goldens.Golden | None, board_samples: int = 0) -> None:
+        self.board_samples = max(self.board_samples, board_samples)
+        if new:
+            self.recorded, self.error = new, None
 
 
 class ModelCase:
@@ -110,6 +133,11 @@ class ModelCase:
         return self.samples.labels
 
     @property
+    def has_labels(self) -> bool:
+        """Of any kind."""
+        return self.settings.labels is not None or self.labels is not None
+
+    @property
     def labels_output(self) -> str:
         names = self.model.outputs.names
         name = self.settings.labels_output or next(
@@ -120,7 +148,7 @@ class ModelCase:
         return name
 
     @property
-    def _outputs_beside_state(self) -> list[str]:
+    def outputs_beside_state(self) -> list[str]:
         """An output that is fed back counts if the case reads it, or if the model has no other."""
         names, state = self.model.outputs.names, self.model.state.values()
         read = [name for name in names if name not in state or name == self.settings.labels_output]
@@ -134,7 +162,7 @@ class ModelCase:
             return list(self.model.outputs.names)
         if settings.task or settings.labels_output or self.labels is not None:
             return [self.labels_output]
-        return self._outputs_beside_state
+        return self.outputs_beside_state
 
     @cached_property
     def model(self) -> Model:
@@ -181,14 +209,20 @@ class ModelCase:
         # Cases made in Python may share a folder.
         name = self.platform if self.definition.path else f"{self.name}-{self.platform}"
         path = goldens.path_for(self.definition.folder, name) if wanted else None
-        return CaseGolden(path, self.workspace.once("pending golden", PendingGolden))
+        if self.options.update:
+            return self.workspace.once("golden", lambda: CaseGolden(path))
+        return CaseGolden(path)
+
+    def samples_in_golden(self, stage: str) -> Sequence[int]:
+        golden = self.golden.recorded
+        if golden and stage in golden.stages and golden.hashes.get("inputs") == self.hashes["inputs"]:
+            return golden.stages[stage].sample_numbers
+        return ()
 
     @cached_property
     def limits(self) -> CaseLimits:
-        shown = [name for name in self.model.outputs.names if name not in self._outputs_beside_state]
-        shown += self.answer_outputs if self.settings.task else []
         quantized = self.model.description.quantized
-        return CaseLimits(self.definition, self.platform, self.device, self.workspace, quantized, shown)
+        return CaseLimits(self.definition, self.platform, self.device, self.workspace, quantized)
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -196,6 +230,11 @@ class ModelCase:
         if self._interface.float_path:
             hashes["float_model"] = cache.digest(self._interface.float_files)
         return hashes
+
+    @property
+    def port_elements(self) -> int:
+        """Of one sample's inputs and outputs."""
+        return max(1, sum(math.prod(spec.shape) for spec in (*self.model.inputs, *self.model.outputs)))
 
     @property
     def has_float_model(self) -> bool:
@@ -213,9 +252,8 @@ class ModelCase:
         return seconds and min(seconds, _LONGEST_TIMEOUT)
 
     def stated_samples(self, stage: str) -> SampleLimit | None:
-        return {**self.definition.sample_limits(self.platform, self.device), **self.options.samples}.get(
-            stage
-        )
+        own = self.definition.sample_limits(self.platform, self.device)
+        return self.options.samples.get(stage) or own.get(stage)
 
     def sample_limit(self, stage: str) -> int | None:
         """None where nothing is stated for `hardware`: that depends on whether the board is emulated."""
@@ -237,7 +275,7 @@ class ModelCase:
         self.recorded.setdefault(stage, {})[name] = float(value)
 
     def run(self, stage: str, dump_level: int = 0) -> Result:
-        """One stage on as many of the case's samples as `[samples]` allows."""
+        """One stage on the first of `inputs`: as many as `[samples]` allows, or two on an emulated board."""
         limit = self.sample_limit(stage)
         result = self.model.run(stage, self.samples.take(range(limit or EMULATED_SAMPLES)), dump_level)
         return result if limit or result.emulated else self.model.run(stage, self.inputs, dump_level)

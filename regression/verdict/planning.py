@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +16,6 @@ from regression.verdict.cases import Case
 from regression.verdict.cases.settings import BOUNDARIES
 from regression.verdict.model_case import ModelCase
 from regression.verdict.options import RunOptions
-
-_REFERENCES = {"fixed": ("float",), "csim": ("fixed", "float"), "hardware": ("fixed", "csim", "float")}
 
 
 class RunTarget(NamedTuple):
@@ -33,30 +30,16 @@ class RunTarget(NamedTuple):
     """What the run was asked for and leaves out, in sentences."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """The run of a case on one target."""
 
-    stages: tuple[str, ...]
-    samples: Callable[[str], Sequence[int] | None]
-    """The numbers of the samples that a stage runs. None is all, or a `spread` on an emulator."""
-    references: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For a stage, those that it can be held to. The first that the build has runs too, selected or not."""
+    stages: Sequence[str]
+    samples: Callable[[str], Sequence[int]] | None = None
+    """With these, just the `stages` run, on just these samples, and give only outputs.
+
+    By default each stage runs after its reference, on the samples that the case allows, with its layers.
+    """
     layers: bool = True
-
-
-def plan(case: ModelCase) -> Plan:
-    """No file is opened here, so that a case that cannot be loaded fails in its run."""
-
-    def samples(stage: str) -> Sequence[int] | None:
-        limit = case.sample_limit(stage)
-        return None if limit is None else range(limit)
-
-    references = {
-        stage: [name for name in names if name != "csim" or name in case.settings.stages]
-        for stage, names in _REFERENCES.items()
-    }
-    return Plan(tuple(case.stages), samples, references)
 
 
 def targets(case: Case, options: RunOptions, chosen: str | None) -> list[RunTarget]:

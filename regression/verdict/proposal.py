@@ -74,7 +74,9 @@ def _snr(checked: Checked) -> Iterator[Limit]:
         return Limit(("tolerance", "fixed", *table, "min_snr_db"), floor, f"measured {snr:.1f}")
 
     measured = checked.verdict.findings.snr_against_float()
-    judged = {output: snr for output, snr in measured.items() if output not in checked.case.limits.only_shown}
+    judged = {
+        output: snr for output, snr in measured.items() if output not in checked.verdict.findings.only_shown
+    }
     if judged != measured:  # A limit on the whole boundary would hold those outputs too.
         yield from (limit(snr, "outputs", output) for output, snr in judged.items())
     elif measured:

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from regression.core import versions
 from regression.verdict import goldens
 from regression.verdict.findings import Refresh
 from regression.verdict.golden_check import GoldenCheck
 from regression.verdict.goldens import changes
-from regression.verdict.metrics import in_goldens
-from regression.verdict.runs import StageRun
+from regression.verdict.model_case import ModelCase
 
 # Another CPU moves a measure this little, through the float stage's last bits.
 _MEASURE_NOISE = 1e-3
@@ -38,14 +39,11 @@ def refresh(check: GoldenCheck) -> Refresh:
         return Refresh("refused", "the case fails")
     # All devices share the golden, so one that disagrees must fail, and must not record over the others.
     on_board = next((run.count for run in check.runs if run.stage == "hardware"), 0)
-    if 0 < on_board <= case.golden.pending.board_samples:
+    if 0 < on_board <= case.golden.board_samples:
         check.verify()
         return Refresh("unchanged", "")
     new = _recorded(check)
-    figures: dict[str, Any] = {key: [_figure(old, key), _figure(new, key)] for key in ("snr_db", "accuracy")}
-    measured = new.stages[new.last_stage].metrics if new.stages else {}
-    if names := [name for name in measured if name != "accuracy"]:
-        figures["metrics"] = {name: [_metric(old, name), _metric(new, name)] for name in names}
+    figures = _figures(old, new)
     if flipped := list(_flipped(check, new)):
         figures["flipped"] = flipped
     if not options.accept and (objection := _objection(check)):
@@ -77,27 +75,34 @@ def _recorded(check: GoldenCheck) -> goldens.Golden:
             if ran.status(name) in ("deselected", "skipped")
         }
     for run in check.runs:
-        outputs = {name: _recorded_output(check, run, name) for name in case.model.outputs.names}
-        worst_snr = min(findings.snr_against_float(run.stage).values(), default=None)
-        if run.count < ran.stages[run.stage].count:  # Its measures are of more samples than the golden holds.
-            stages[run.stage] = goldens.StageRecord(outputs, None, worst_snr)
-            continue
+        outputs = {
+            name: goldens.Output.record(run.chunks(name), run.count, whole=check.needs_whole(run, name))
+            for name in case.model.outputs.names
+        }
+        measures, answers = findings.measured.get(run.stage), []
+        if case.settings.task and measures and measures.task:
+            answers = [np.array(measures.task.compact(measures.answers.checked[n])) for n in run.samples]
         stages[run.stage] = goldens.StageRecord(
             outputs,
-            findings.accuracy.get(run.stage),
-            worst_snr,
+            min(findings.snr_against_float(run.stage).values(), default=None),
             findings.metrics.get(run.stage, {}),
             case.settings.task,
-            in_goldens.compact_answers(case, findings, run),
+            answers,
+            spread=run.samples if run.samples[-1] >= run.count else (),
         )
-    return goldens.Golden(case.hashes, ran.versions, parameters, stages)
+    return goldens.Golden(case.hashes, ran.versions, parameters, stages, dict(case.golden.figures))
 
 
-def _recorded_output(check: GoldenCheck, run: StageRun, name: str) -> goldens.Output:
-    recorder = goldens.OutputRecorder(run.count, whole=check.needs_whole(run, name))
-    for chunk in run.chunks(name):
-        recorder.add(chunk)
-    return recorder.output()
+def _figures(old: goldens.Golden | None, new: goldens.Golden) -> dict[str, Any]:
+    """Old against new."""
+    was, now = (
+        golden.stages[golden.last_stage] if golden and golden.stages else goldens.StageRecord({})
+        for golden in (old, new)
+    )
+    figures: dict[str, Any] = {"snr_db": [was.snr_db, now.snr_db], "accuracy": [was.accuracy, now.accuracy]}
+    if names := [name for name in now.metrics if name != "accuracy"]:
+        figures["metrics"] = {name: [was.metrics.get(name), now.metrics[name]] for name in names}
+    return figures
 
 
 def _differences(check: GoldenCheck, new: goldens.Golden) -> list[str]:
@@ -143,25 +148,35 @@ def _flipped(check: GoldenCheck, new: goldens.Golden) -> Iterator[str]:
     case, old = check.case, check.old
     if old is None or "inputs" in check.changed:
         return
-    names = case.model.outputs.names
     for stage in (run.stage for run in check.runs if run.stage in old.stages):
-        if old.stages[stage].answers and old.stages[stage].task == case.settings.task:
-            yield from in_goldens.changed_answers(case, check.findings, stage, old, new)
+        was, now, measures = old.stages[stage], new.stages[stage], check.findings.measured.get(stage)
+        if not (was.answers and was.task == case.settings.task):
+            yield from _changed_classes(case, stage, was, now)
+        elif measures and measures.task:
+            before, after = (dict(zip(side.sample_numbers, side.answers, strict=True)) for side in (was, now))
+            changes = measures.task.agreement(before, after, [n for n in after if n in before]).changes
+            for sample in sorted(changes, key=lambda sample: -changes[sample].size):
+                file = case.samples.photos.file(sample)
+                yield f"{stage}: sample {sample}{f' ({file.name})' if file else ''}: {changes[sample].text}"
+
+
+def _changed_classes(
+    case: ModelCase, stage: str, was: goldens.StageRecord, now: goldens.StageRecord
+) -> Iterator[str]:
+    for name, output in now.outputs.items():
+        labels = case.labels if name == case.labels_output else None
+        is_decision = math.prod(output.shape) > 1 or labels is not None
+        if name not in was.outputs or not is_decision or name in case.model.state.values():
             continue
-        for name in names:
-            if name not in old.stages[stage].outputs:
-                continue
-            labels = case.labels if name == case.labels_output else None
-            was, now = (each.stages[stage].outputs[name] for each in (old, new))
-            before, after = was.classes(), now.classes()
-            is_decision = math.prod(now.shape) > 1 or labels is not None
-            if before is None or after is None or not is_decision or name in case.model.state.values():
-                continue
-            where = f"{stage}, output {name!r}" if len(names) > 1 else stage
-            for sample, (first, second) in enumerate(zip(before, after, strict=False)):
-                if first != second:
-                    label = "" if labels is None else f" (label {labels[sample]})"
-                    yield f"{where}: sample {sample}: class {first:.0f} -> {second:.0f}{label}"
+        old, new = was.outputs[name].classes(), output.classes()
+        if old is None or new is None:
+            continue
+        where = f"{stage}, output {name!r}" if len(now.outputs) > 1 else stage
+        before = dict(zip(was.sample_numbers, old, strict=True))
+        for sample, decided in zip(now.sample_numbers, new, strict=True):
+            if before.get(sample, decided) != decided:
+                label = "" if labels is None else f" (label {labels[sample]})"
+                yield f"{where}: sample {sample}: class {before[sample]:.0f} -> {decided:.0f}{label}"
 
 
 def _objection(check: GoldenCheck) -> str | None:
@@ -177,7 +192,7 @@ def _objection(check: GoldenCheck) -> str | None:
         if run.stage in case.options.samples and run.count < usual:
             return f"{run.stage} ran only {run.count} samples"
         record = check.old.stages.get(run.stage) if check.old else None
-        if record and check.is_ours_to_choose(run) and record.samples != check.ran.stages[run.stage].count:
+        if record and check.is_ours_to_choose(run) and record.samples != run.count:
             continue
         measured = check.findings.metrics.get(run.stage, {})
         for name in ("accuracy", "map", "miou"):
@@ -186,11 +201,3 @@ def _objection(check: GoldenCheck) -> str | None:
             if before and measured.get(name, before) < before - slack:
                 return f"{run.stage} {name} fell from {before:.4g} to {measured[name]:.4g}"
     return None
-
-
-def _metric(golden: goldens.Golden | None, name: str) -> float | None:
-    return golden.stages[golden.last_stage].metrics.get(name) if golden and golden.stages else None
-
-
-def _figure(golden: goldens.Golden | None, key: str) -> float | None:
-    return getattr(golden.stages[golden.last_stage], key) if golden and golden.stages else None

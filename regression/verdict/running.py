@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -25,14 +26,14 @@ from regression.verdict.findings import describe
 from regression.verdict.goldens import changes
 from regression.verdict.model_case import ModelCase
 from regression.verdict.planning import Plan, require_checkable
-from regression.verdict.runs import CaseRun, StageRun, StageStop, split, without_gaps
-from regression.verdict.stored_output import StoredOutput
+from regression.verdict.runs import CaseRun, StageRun, StageStop, StoredOutput, split, without_gaps
 from regression.verdict.time_limit import TimeLimitExceeded
 
 BATCH_BYTES = 32 << 20
 """Of a batch's inputs and outputs, as float32."""
-LAYER_SAMPLES = 2
 _DUMPED_ELEMENTS = 1 << 24
+# The first of these that the build has runs too, selected or not.
+_REFERENCES = {"fixed": ("float",), "csim": ("fixed", "float"), "hardware": ("fixed", "csim", "float")}
 
 
 def run(case: ModelCase, plan: Plan, entering: Callable[[str], object] = lambda stage: None) -> CaseRun:
@@ -72,6 +73,7 @@ class _CaseRunner:
         self._out_of_time = False
         self._opened: OpenStage | None = None
         self._may_be_carried = bool(case.settings.task) and "csim" in plan.stages
+        self._own_count: int | None = None
 
     def so_far(self) -> CaseRun:
         workspace = self._case.workspace
@@ -80,25 +82,24 @@ class _CaseRunner:
         )
 
     def run_with_reference(self, stage: str) -> None:
-        if not (stage == "hardware" and "csim" in self._stages):
-            for reference in self._plan.references.get(stage, ()):
-                self._attempt(reference)
+        if self._plan.samples is None and not (stage == "hardware" and "csim" in self._stages):
+            for reference in _REFERENCES.get(stage, ()):
+                if reference != "csim" or reference in self._case.settings.stages:
+                    self._attempt(reference)
                 if self.so_far().status(reference) in ("ran", "error"):
                     break
         self._attempt(stage)
-        if stage == "csim" and self._may_be_carried:
-            self._complete_fixed()
+        if stage == "csim" and self._own_count and "fixed" in self._stages and not self._out_of_time:
+            self._complete_fixed(self._stages["fixed"], self._stages.get("csim"))
 
-    def _complete_fixed(self) -> None:
-        from regression.verdict import carrying
-
-        self._may_be_carried = False
-        fixed, csim = self._stages.get("fixed"), self._stages.get("csim")
-        if fixed is None or self._out_of_time or carrying.own_samples(self._case) != fixed.count:
-            return
-        if csim and (whole := carrying.carried(fixed, csim)):
-            self._stages["fixed"] = whole
+    def _complete_fixed(self, fixed: StageRun, csim: StageRun | None) -> None:
+        """With the outputs of `csim` if the two are equal so far, or else by a run of its own."""
+        if csim and _are_equal(fixed, csim):
+            self._stages["fixed"] = dataclasses.replace(
+                fixed, samples=csim.samples, outputs=csim.outputs, own_count=fixed.count
+            )
         else:
+            self._may_be_carried = False
             del self._stages["fixed"]
             self._attempt("fixed")
 
@@ -127,31 +128,32 @@ class _CaseRunner:
 
     def _run(self, stage: str) -> StageRun:
         case, plan = self._case, self._plan
-        samples = plan.samples(stage)
-        if samples is None and self._limits_measures(stage):
-            samples = range(case.count)
-        if stage == "fixed" and self._may_be_carried and samples:
-            from regression.verdict import carrying
-
-            samples = samples[: carrying.own_samples(case)]
-        with case.model.open(stage) as opened:
-            self._opened = opened
-            runner = _StageRunner(case, stage, opened)
+        with case.model.open(stage) as self._opened:
+            runner = _StageRunner(case, stage, self._opened)
+            if plan.samples and not plan.layers:
+                return runner.outputs(plan.samples(stage))
             if stage == "float":
-                assert samples is not None
                 # Float layers are shown beside those of an integer stage, and never judged alone.
-                return runner.run_float(samples, layers=plan.layers and plan.stages != ("float",))
-            if not plan.layers:
-                return runner.outputs(range(case.count) if samples is None else samples)
-            found = runner.run_integer(samples, self.so_far().reference_of(stage))
+                return runner.run_float(layers=list(plan.stages) != ["float"])
+            found = runner.run_integer(self._count(stage), self.so_far().before(stage))
             if case.settings.edge_samples and runner.gave_own_dump and not found.summary.origin.recording:
-                found = dataclasses.replace(found, dumps=[*found.dumps, runner.dump(self._edge_samples)])
+                found = dataclasses.replace(found, edge_dump=runner.dump(self._edge_samples))
         if stage == "hardware" and case.stated_device and found.summary.origin.recording:
             raise SettingsError(
                 f"it replays a recording, so nothing ran on {case.stated_device}. Name no device for "
                 "this case (`devices = []`, and no --regression-device or REGRESSION_DEVICE)."
             )
         return found
+
+    def _count(self, stage: str) -> int | None:
+        """None leaves it to the board."""
+        limit = self._case.sample_limit(stage)
+        if limit is None and self._limits_measures(stage):
+            return self._case.count
+        if stage == "fixed" and self._may_be_carried:
+            self._own_count = spread.own_samples(self._case)
+            return self._own_count or limit
+        return limit
 
     def _limits_measures(self, stage: str) -> bool:
         reference = self.so_far().reference_of(stage)
@@ -169,7 +171,15 @@ class _CaseRunner:
         from regression.verdict import edges
 
         case = self._case
-        return edges.generate(case.model, case.samples.by_name, case.settings.edge_samples)
+        return edges.generate(case.model, case.samples.inputs.columns, case.settings.edge_samples)
+
+
+def _are_equal(fixed: StageRun, csim: StageRun) -> bool:
+    return not (fixed.unusable or csim.unusable) and all(
+        np.array_equal(ours.real(), theirs.real())
+        for name in fixed.outputs
+        for ours, theirs in zip(fixed.chunks(name), csim.chunks(name, fixed.samples), strict=True)
+    )
 
 
 class _StageRunner:
@@ -182,51 +192,72 @@ class _StageRunner:
         self._first_dump: Trace | None = None
         self.gave_own_dump = False
 
-    def run_float(self, samples: Sequence[int], *, layers: bool) -> StageRun:
-        found = self.outputs(samples)
+    def run_float(self, *, layers: bool) -> StageRun:
+        found = self.outputs(range(self._case.sample_limit("float") or 0))
         if not layers:
             return found
         try:
-            return dataclasses.replace(found, dumps=[self.dump(self._take(samples[:LAYER_SAMPLES]))])
+            return dataclasses.replace(found, dump=self.dump(self._take(found.samples[: spread.LEADING])))
         except RegressionError as error:  # A runtime that cannot give its layers fails nothing.
             return dataclasses.replace(found, no_dump=str(error))
 
-    def run_integer(self, samples: Sequence[int] | None, reference: StageRun | None) -> StageRun:
-        """With no `samples`, an emulator runs a spread of them, and anything else runs all."""
-        found = self._try_board(reference) if samples is None else None
-        samples = range(self._case.count) if samples is None else samples
+    def run_integer(self, count: int | None, earlier: Sequence[StageRun]) -> StageRun:
+        """With no `count`, an emulator runs as many samples as it can afford, and anything else runs all."""
+        found, size = None, self._dump_size()
+        if count is None or (self._stage != "fixed" and spread.LEADING < count < self._case.count):
+            found = self._run_spread(count, earlier)
         if found is None:
+            samples = range(count or self._case.count)
             layered = min(len(samples), self._layer_count())
             # A toolchain may build differently to show layers, so then the outputs get a run of their own.
             in_one_run = layered == len(samples) or (self._layers_are_free() and self._takes_batches)
-            found = self.outputs(samples, dumping=layered if in_one_run else 0)
-        dump = self._first_dump
+            found = self.outputs(samples, dumping=layered if in_one_run and layered <= size else 0)
         leading = len(without_gaps(found.samples)[0]) if found.samples else 0
         layered = min(leading, self._layer_count(by_hook=found.summary.origin.backend is None))
+        can_go_on = self._takes_batches and found.summary.samples is None
+        first, *later = split(range(layered), size) if can_go_on and layered else [range(layered)]
+        dump = self._first_dump
         if dump is None or len(dump.samples) != layered:
-            dump = self.dump(self._take(found.samples[:layered]))
+            dump = self.dump(self._take(tuple(first)))
         self.gave_own_dump = dump.result.backend == found.summary.backend
         if not self.gave_own_dump:
             # A plugin left the dump to the built-in stage, whose layers say nothing about the plugin's.
-            dump = Trace(dump.inputs, found.result(found.samples[: len(dump.samples)]))
-        return dataclasses.replace(found, dumps=[dump])
+            return dataclasses.replace(found, dump=Trace(dump.inputs, found.result(dump.samples)))
+        spool = Spool()
+        later_dumps = [spool.keep_object(self.dump(self._take(batch), batch[0])) for batch in later]
+        return dataclasses.replace(found, dump=dump, later_dumps=later_dumps)
 
-    def _try_board(self, reference: StageRun | None) -> StageRun | None:
-        """Only a result says whether the board is emulated, and the layers need these samples anyway."""
-        first = tuple(range(LAYER_SAMPLES))
+    def _run_spread(self, stated: int | None, earlier: Sequence[StageRun]) -> StageRun | None:
+        """None for the first samples. Only a result says what kind of stage this is, so two are tried."""
+        case, first = self._case, tuple(range(spread.LEADING))
         self._first_dump = self.dump(self._take(first))
-        if not self._first_dump.result.emulated:
+        trial = self._first_dump.result
+        if stated is None and not trial.emulated:
             return None
-        samples = spread.for_emulator(self._case, reference, self._first_dump.result)
-        batches: list[Sequence[int]] = [samples]
-        if self._takes_batches:
-            # A backend has its answer to the first samples in hand. A hook gets as few calls as can be.
+        count = stated or max(earlier[0].count if earlier else case.count, len(first))
+        is_recording = trial.origin.recording or trial.samples is not None  # It costs nothing.
+        if stated is None and not is_recording:
+            count = min(count, spread.affordable(case, trial))
+        if is_recording or case.model.streaming:
+            samples: Sequence[int] = range(count)
+        else:
+            layered = (
+                self._layer_count() if case.settings.layer_samples else min(self._layer_count(), count // 2)
+            )
+            samples = tuple(spread.chosen(case, self._stage, count, max(layered, len(first)), earlier))
+        backend = contract.backend(trial.origin.backend)
+        if not self._takes_batches:
+            batches = [samples]
+        elif backend is None or backend.open is None:  # Each call may start a program or flash a board.
+            batches = split(samples, self._batch_size())
+        else:
+            # An open backend has its answer to the first samples in hand, and numbers a batch from its start.
             parts = [first, *without_gaps(samples[len(first) :])]
-            if self._case.model.has_infer_plugins:
+            if case.model.has_infer_plugins:
                 parts = without_gaps(samples)
             batches = [batch for part in parts for batch in split(part, self._batch_size())]
         found = self._in_batches(samples, batches, dumping=False)
-        return found if found.summary.emulated else None
+        return found if stated or found.summary.emulated else None
 
     def outputs(self, samples: Sequence[int], dumping: int = 0) -> StageRun:
         """The first `dumping` samples are a batch of their own, whose run gives their layers too."""
@@ -257,9 +288,9 @@ class _StageRunner:
                     break
         return collector.finish()
 
-    def dump(self, inputs: Tensors) -> Trace:
-        result = self._opened.run(inputs, self._dump_level, layer_floats=False)
-        return Trace(take(inputs, range(result.samples)) if result.samples else inputs, result)
+    def dump(self, inputs: Tensors, start: int = 0) -> Trace:
+        result = self._opened.run(inputs, self._dump_level, start, layer_floats=False)
+        return Trace(take(inputs, range(result.samples)) if result.samples else inputs, result, start)
 
     @property
     def _dump_level(self) -> int:
@@ -273,9 +304,7 @@ class _StageRunner:
         return self._case.model.takes_batches(self._stage)
 
     def _batch_size(self) -> int:
-        model = self._case.model
-        elements = sum(math.prod(spec.shape) for spec in (*model.inputs, *model.outputs))
-        return max(1, BATCH_BYTES // (4 * max(1, elements)))
+        return max(1, BATCH_BYTES // (4 * self._case.port_elements))
 
     def _layers_are_free(self) -> bool:
         model = self._case.model
@@ -284,14 +313,23 @@ class _StageRunner:
 
     def _layer_count(self, *, by_hook: bool = False) -> int:
         """Dumps are nearly free in our own reference and simulator, so memory alone limits those."""
-        case, stated = self._case, self._case.settings.layer_samples
-        if stated == 0:
-            return 1
+        stated = self._case.settings.layer_samples
         if stated is not None:
-            return stated if isinstance(stated, int) else case.count
-        if by_hook or not self._layers_are_free():
-            return LAYER_SAMPLES
-        return max(LAYER_SAMPLES, _DUMPED_ELEMENTS // case.model.graph.elements)
+            return self._case.count if stated == "all" else max(stated, 1)
+        return self._dump_size() if self._layers_are_free() and not by_hook else spread.LEADING
+
+    def _dump_size(self) -> int:
+        """How many samples' layers are held at once. It is the same in all stages, so their dumps pair up."""
+        model = self._case.model
+        if not (self._case.settings.layer_samples or self._layers_are_free()):
+            return spread.LEADING
+
+        def elements() -> int:
+            with contextlib.suppress(RegressionError):  # A compiled model shows no graph.
+                return (model.graph if self._layers_are_free() else model.source_graph).elements
+            return self._case.port_elements
+
+        return max(spread.LEADING, _DUMPED_ELEMENTS // model.workspace.once("dumped elements", elements))
 
 
 class _Collector:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,10 +15,10 @@ from regression.core import versions
 from regression.core.build import Build
 from regression.core.compare import Values
 from regression.core.entry import Status
-from regression.core.result import STAGES, Result
+from regression.core.result import STAGES, Array, Quantization, Result
 from regression.core.trace import Trace
 from regression.graph import ops
-from regression.verdict.stored_output import StoredOutput
+from regression.samples.spool import Spool, Stored
 
 # Outputs are read back in chunks whose size depends on the model alone, and so does every verdict.
 _CHUNK_ELEMENTS = 1 << 21
@@ -33,6 +34,38 @@ def without_gaps(samples: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(sample for _, sample in part) for _, part in parts]
 
 
+class StoredOutput:
+    """One output of one stage over all its samples, kept on disk once it is large."""
+
+    def __init__(self, shape: tuple[int, ...], spool: Spool) -> None:
+        self.shape, self._spool = shape, spool
+        self._starts = [0]  # the first row of each batch, and then the number of rows
+        self._batches: list[Stored] = []
+        # Whether a batch holds codes, and their parameters. A stage may give real values for some only.
+        self._forms: list[tuple[bool, Quantization | None]] = []
+
+    def add(self, values: Values) -> None:
+        stored = np.array(values.stored)  # A stage may hand out the same buffer again.
+        self._batches.append(self._spool.keep(stored))
+        self._forms.append((values.codes is not None, values.quantization))
+        self._starts.append(self._starts[-1] + len(stored))
+
+    def read(self, rows: Sequence[int]) -> Values:
+        """Where the batches differ in form, all rows come as real values, however they were batched."""
+        parts = {
+            batch: np.asarray(self._batches[batch]()[np.subtract(list(own), self._starts[batch])])
+            for batch, own in itertools.groupby(rows, lambda row: bisect.bisect(self._starts, row) - 1)
+        }
+        if all(form == self._forms[0] for form in self._forms[1:]):
+            return self._as_values(0, np.concatenate(list(parts.values())))
+        reals = [self._as_values(batch, part).real() for batch, part in parts.items()]
+        return Values(None, np.concatenate(reals))
+
+    def _as_values(self, batch: int, stored: Array) -> Values:
+        are_codes, quantization = self._forms[batch]
+        return Values(stored, None, quantization) if are_codes else Values(None, stored, quantization)
+
+
 @dataclass(frozen=True, eq=False)
 class StageRun:
     """A stage that ran."""
@@ -45,8 +78,11 @@ class StageRun:
     """Why an output cannot be compared."""
     summary: Result
     """Who answered and where, and the counters. It holds no tensor."""
-    dumps: Sequence[Trace] = ()
-    """Every tensor that it could give: for the first samples, then for the edge samples."""
+    dump: Trace | None = None
+    """Every tensor that it could give, for the first samples."""
+    later_dumps: Sequence[Callable[[], Trace]] = ()
+    """The same for further samples. They wait on the disk."""
+    edge_dump: Trace | None = None
     no_dump: str | None = None
     """Why a float stage gave no layers."""
     seconds: float = 0.0
@@ -76,6 +112,10 @@ class StageRun:
         """One output on these samples, or on all that ran."""
         for chunk in split(self.samples if samples is None else samples, self.chunk_size):
             yield self.values(name, chunk)
+
+    def never_changes(self, name: str) -> bool:
+        first = self.values(name, self.samples[:1]).real()
+        return all((chunk.real() == first).all() for chunk in self.chunks(name))
 
     def result(self, samples: Sequence[int]) -> Result:
         """The usable outputs of a few samples, and who gave them."""
@@ -123,11 +163,13 @@ class CaseRun:
     def in_order(self) -> list[StageRun]:
         return [self.stages[stage] for stage in STAGES if stage in self.stages]
 
+    def before(self, stage: str) -> list[StageRun]:
+        """The nearest first."""
+        return [self.stages[name] for name in reversed(STAGES[: STAGES.index(stage)]) if name in self.stages]
+
     def reference_of(self, stage: str) -> StageRun | None:
         """The nearest earlier stage with usable outputs. `float` never stands in for a broken `fixed`."""
-        earlier = [
-            self.stages[name] for name in reversed(STAGES[: STAGES.index(stage)]) if name in self.stages
-        ]
+        earlier = self.before(stage)
         if self.build and self.build.approximate:
             earlier = [run for run in earlier if run.stage != "fixed"]
         elif stage != "fixed" and self.status("fixed") in ("ran", "error"):

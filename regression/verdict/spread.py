@@ -1,4 +1,4 @@
-"""The samples that an emulated board runs when the case does not say. No clock has a part in the choice."""
+"""Which samples a stage runs when it cannot run all. No clock has a part in the choice."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from regression.core.compare import decisions
-from regression.core.result import Array, Result
+from regression.core.result import Result
+from regression.graph import ops
 from regression.model import contract
 from regression.verdict.model_case import ModelCase
 from regression.verdict.runs import StageRun
@@ -21,48 +22,63 @@ _LEAST = 3
 # An emulator of the user's own may take minutes for a sample, whatever it counts.
 _OF_UNKNOWN_COST = 8
 # A stale result shows only between neighbours, and layers are compared on the first samples.
-_LEADING = 2
+LEADING = 2
+_OWN_MACS = 3_000_000_000  # a second or two of NumPy
+_LEAST_OWN_SAMPLES = 32
 
 
-def for_emulator(case: ModelCase, reference: StageRun | None, trial: Result) -> tuple[int, ...]:
-    """In rising order. `trial` is the board's result for the first samples, which says what one costs."""
-    pool = range(max(reference.count, _LEADING) if reference else case.count)
-    if trial.origin.recording or trial.samples is not None:  # It is free, and can only be read in order.
-        return tuple(pool)
-    count = _affordable(case, trial)
-    if count >= len(pool) or case.model.streaming:
-        return tuple(pool[:count])
-    layered = case.settings.layer_samples
-    leading = count if layered == "all" else max(layered or 0, _LEADING)
-    return _by_class(_classes(case, reference, len(pool)), leading, count)
+def own_samples(case: ModelCase) -> int | None:
+    """On a large set with a task, how many `fixed` runs before the far quicker `csim` carries the rest.
+
+    None for all, as when it records a golden, or when `csim` may run other code than the graph's.
+    """
+    model, settings = case.model, case.settings
+    backends = (contract.backend(model.backend(stage)) for stage in ("fixed", "csim"))
+    is_stated = case.stated_samples("fixed") or case.stated_samples("csim") or settings.layer_samples
+    if is_stated or case.options.update or model.has_infer_plugins or settings.archive or settings.kernels:
+        return None
+    if not all(backend and backend.free_layers for backend in backends) or not (graph := model.build.graph):
+        return None
+    count = max(_LEAST_OWN_SAMPLES, _OWN_MACS // max(1, sum(ops.macs(node, graph) for node in graph.nodes)))
+    return count if 2 * count <= case.count else None
 
 
-def _affordable(case: ModelCase, trial: Result) -> int:
-    backend = contract.backend(trial.origin.backend) if trial.origin.backend else None
+def chosen(case: ModelCase, stage: str, count: int, leading: int, earlier: Sequence[StageRun]) -> list[int]:
+    """`count` samples in rising order, from the `leading` ones on. `earlier` has the nearest first."""
+    first = dict.fromkeys([*range(leading), *case.samples_in_golden(stage)])
+    if earlier and earlier[0].count < count:
+        first |= dict.fromkeys(earlier[0].samples)
+    classes = _classes(case, next((run for run in earlier if run.count >= count), None))
+    pool = list(classes)
+    # After the first samples, the classes take turns, each from all over the set.
+    taken: collections.Counter[object] = collections.Counter()
+    turn = {}
+    for sample in dict.fromkeys([*first, *(pool[index] for index in _coarse_to_fine(len(pool)))]):
+        if sample in classes:
+            turn[sample] = -1 if sample in first else taken[classes[sample]]
+            taken[classes[sample]] += 1
+    return sorted(sorted(turn, key=turn.__getitem__)[:count])
+
+
+def affordable(case: ModelCase, trial: Result) -> int:
+    """How many an emulator runs. `trial` is its result for the first samples, which says what one costs."""
+    backend = contract.backend(trial.origin.backend)
     instructions = trial.counters.get("instructions_per_sample")
     if not (backend and backend.on_boards and instructions):
         return _OF_UNKNOWN_COST
-    values = sum(int(np.prod(spec.shape)) for spec in (*case.model.inputs, *case.model.outputs))
-    return max(_INSTRUCTIONS // (int(instructions) + _PER_SAMPLE + _PER_VALUE * values), _LEAST)
+    return max(_INSTRUCTIONS // (int(instructions) + _PER_SAMPLE + _PER_VALUE * case.port_elements), _LEAST)
 
 
-def _classes(case: ModelCase, reference: StageRun | None, count: int) -> Array:
-    """With no labels, the reference's answers tell them. An integer stage's are the same on any machine."""
+def _classes(case: ModelCase, reference: StageRun | None) -> dict[int, object]:
+    """Of the samples that the reference ran. With no labels, its answers tell them."""
+    samples, output = reference.samples if reference else range(case.count), case.labels_output
     if case.labels is not None:
-        return case.labels[:count]
-    if reference is None or case.labels_output in reference.unusable:
-        return np.zeros(count)
-    return np.concatenate([decisions(chunk.real()) for chunk in reference.chunks(case.labels_output)])
-
-
-def _by_class(classes: Array, leading: int, count: int) -> tuple[int, ...]:
-    """After the leading samples, the classes take turns, each from all over the set."""
-    taken: collections.Counter[object] = collections.Counter()
-    turn, kinds = {}, classes.tolist()
-    for sample in dict.fromkeys([*range(min(leading, len(kinds))), *_coarse_to_fine(len(kinds))]):
-        turn[sample] = -1 if sample < leading else taken[kinds[sample]]
-        taken[kinds[sample]] += 1
-    return tuple(sorted(sorted(turn, key=turn.__getitem__)[:count]))
+        classes = case.labels[list(samples)]
+    elif reference is None or output in reference.unusable:
+        classes = np.zeros(len(samples))
+    else:
+        classes = np.concatenate([decisions(chunk.real()) for chunk in reference.chunks(output)])
+    return dict(zip(samples, classes.tolist(), strict=True))
 
 
 def _coarse_to_fine(count: int) -> list[int]:

@@ -53,7 +53,7 @@ function reproducer(path) {
 
 function layersCompared(stage) {
   const compared = stage.outputs_only ? "outputs only" : stage.layers_total && `${stage.layers_compared ?? 0} of ${stage.layers_total} layers`;
-  const paired = stage.details?.["layers paired"];
+  const paired = stage.layers_paired?.join(" of ");
   return [compared, paired && `${paired} paired`].filter(Boolean).join("; ");
 }
 
@@ -188,7 +188,7 @@ function stageTable(stages) {
       name, stage.status, `${stage.backend ?? ""}${stage.emulated ? " (emulated)" : ""}`,
       stage.samples < stage.samples_total ? `${stage.samples} of ${stage.samples_total}` : stage.samples || "",
       stage.samples ? stage.seconds.toFixed(2) : "", percent(stage.accuracy),
-      layersCompared(stage), stage.reason ?? stage.label ?? stage.details?.["bit-true"],
+      layersCompared(stage), stage.reason ?? stage.label ?? stage.caveat,
     ],
   }));
   return rows.length > 0 && panel("Stages", table(headings, rows, { figuresFrom: 1 }));

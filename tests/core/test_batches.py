@@ -5,7 +5,7 @@ import pytest
 
 from regression.core.compare import Comparer, Rule, Values, compare
 from regression.core.result import Quantization
-from regression.verdict.goldens import Output, OutputChecker, OutputRecorder
+from regression.verdict.goldens import Output
 
 SCALE = Quantization(0.1, 3)
 CODES = np.random.RandomState(0).randint(-100, 100, (9, 20_001)).astype(np.int8)
@@ -46,13 +46,9 @@ def test_a_comparison(limits, size):
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("limits", RULES[:4], ids=str)
 def test_a_golden(limits, whole):
-    recorder, at_once = OutputRecorder(9, whole), Output.record(Values(CODES, None, SCALE), whole=whole)
-    for batch in batches(CODES, 2):
-        recorder.add(batch)
-    assert recorder.output().is_whole == whole
-    np.testing.assert_equal(vars(recorder.output()), vars(at_once))
-    checker = OutputChecker(at_once, Rule(**limits))
-    for batch in batches(np.concatenate([CHANGED, CHANGED]), 2):
-        checker.add(batch)
-    assert not checker.result().exact
-    assert checker.result() == at_once.check(Values(CHANGED, None, SCALE), Rule(**limits))
+    in_batches, at_once = (Output.record(batches(CODES, size), 9, whole=whole) for size in (2, 9))
+    assert in_batches.is_whole == whole
+    np.testing.assert_equal(vars(in_batches), vars(at_once))
+    found = at_once.check(batches(CHANGED, 2), Rule(**limits))
+    assert not found.exact
+    assert found == at_once.check(batches(CHANGED, 9), Rule(**limits))

@@ -41,15 +41,20 @@ def test_the_entry_and_the_golden_are_those_of_one_batch(project, monkeypatch, m
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("fault", ['result.fixed["y"][late] ^= 1', "result = with_nan(result, late)"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        'result.fixed["y"][late] ^= 1',
+        "result = as_floats(result, late, np.nan)",
+        "result = as_floats(result, late, 0.3)",
+    ],
+)
 def test_a_fault_in_a_later_batch_reads_as_it_does_in_one(project, monkeypatch, fault):
     project.case(text="layer_samples = 2", stages=STAGES)
     project.hooks(f"""
-        def with_nan(result, rows):
-            if not rows.any():
-                return result
-            values = result.floats["y"].copy()
-            values[rows] = np.nan
+        def as_floats(result, rows, error):
+            steps = np.where(rows, error, 0.01).astype("f")[:, None, None]
+            values = result.floats["y"] + steps * np.float32(result.quantization["y"].scale)
             return regression.Result(floats={{"y": values}}, backend=result.backend)
 
         @pytest.hookimpl(wrapper=True)
@@ -67,6 +72,19 @@ def test_a_fault_in_a_later_batch_reads_as_it_does_in_one(project, monkeypatch, 
         texts.append(project.failures())
     assert "sample 4" in texts[0]
     assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize("text", ["", '[state]\nh = "y"'], ids=["samples", "sequence"])
+def test_the_layers_of_all_samples_are_dumped_a_few_at_a_time(project, monkeypatch, text):
+    monkeypatch.setattr(running, "_DUMPED_ELEMENTS", 1)
+    project.case(text=f'layer_samples = "all"\n{text}', model=accumulator() if text else None, stages=STAGES)
+    if not text:
+        late = '(inputs["x"] == np.load(model.resolve("inputs.npz"))["x"][5]).all(axis=(1, 2))'
+        fault = f'assert len(inputs["x"]) == 2; result.fixed["wide"][{late}] ^= 1'
+        project.tamper("csim", f"if dump_level: {fault}")
+    assert project.run().ret == (not text)
+    assert text or "tensor 'wide'" in project.failures()
+    assert text or project.entry()["divergences"][0]["sample"] == 5
 
 
 @pytest.mark.parametrize("hook", ["", "def pytest_regression_infer(stage): return None"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from regression.verdict import spread
+from regression.verdict import goldens, spread
 from tests.support import projects
 from tests.toolchains.firmware import runtimes
 
@@ -39,6 +39,30 @@ def test_an_emulator_reaches_a_rare_class_and_names_its_real_sample(project, sma
     assert set(re.findall(r"sample (\d+)", project.failures())) == {"130"}
     assert entry["divergences"][0]["sample"] == 130
     assert {0, 1, 130, 199} < set(entry["stages"]["hardware"]["sample_numbers"])
+
+
+def test_a_stated_number_of_samples_is_spread_and_its_golden_holds_them_all(project):
+    text = "samples.hardware = 6\ntolerance.hardware.min_snr_db = 0\ntolerance.golden.exact = true\n"
+    firmware_case(project, text=text, golden=True)
+    project.run("--regression-update").assert_outcomes(passed=1)
+    numbers = project.entry()["stages"]["hardware"]["sample_numbers"]
+    assert (len(numbers), numbers[:2]) == (6, [0, 1])
+    project.run("--regression-strict").assert_outcomes(passed=1)
+    firmware_case(project, "if (x[3] > 900) y[3] += 1", text, golden=True)
+    project.run().assert_outcomes(failed=1)
+    assert re.search(r"against its golden.*sample 13[012] ", project.failures())
+
+
+def test_a_golden_of_the_first_samples_keeps_them(project):
+    firmware_case(project, golden=True, count=8)
+    project.run("--regression-update").assert_outcomes(passed=1)
+    path = project.path / "cases/net/golden/int8.npz"
+    golden = goldens.read(path)
+    first = {name: output.take(slice(4)) for name, output in golden.stages["hardware"].outputs.items()}
+    golden.stages["hardware"] = goldens.StageRecord(first)
+    goldens.write(golden, path)
+    project.run("--regression-strict", "--regression-samples=hardware=4").assert_outcomes(passed=1)
+    assert "sample_numbers" not in project.entry()["stages"]["hardware"]
 
 
 def test_labels_tell_the_classes(project, small_share):
@@ -162,5 +186,5 @@ def test_sparse_samples_whose_every_peak_is_clipped_fail(project):
 
 def test_a_quantised_file_applies_no_calibration_method(project):
     quantised_case(project, 'calibration_method = "mse"')
-    assert project.run("--regression-strict").ret == 1
+    assert project.run().ret == 1
     assert "`calibration_method` was not applied" in project.failures()

@@ -11,14 +11,12 @@ from regression.verdict.goldens.format import (
     store,
     write,
 )
-from regression.verdict.goldens.output import Output, OutputChecker, OutputRecorder, needs_whole
+from regression.verdict.goldens.output import Output, needs_whole
 
 __all__ = [
     "Golden",
     "NewerFormatError",
     "Output",
-    "OutputChecker",
-    "OutputRecorder",
     "StageRecord",
     "encode",
     "is_golden",

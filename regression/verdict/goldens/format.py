@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,17 +29,25 @@ class NewerFormatError(DataError):
 @dataclass(frozen=True)
 class StageRecord:
     outputs: Mapping[str, Output]
-    accuracy: float | None = None
     snr_db: float | None = None  # against float, of the worst output
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """With `accuracy`, if there is one."""
     task: str | None = None
     answers: Sequence[Array] = ()
     """The task's, for each sample and in a small form."""
+    spread: Sequence[int] = ()
+    """The samples' numbers, if they are not the first."""
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.metrics.get("accuracy")
 
     @property
     def samples(self) -> int:
         return min((len(output.values) for output in self.outputs.values()), default=0)
+
+    @property
+    def sample_numbers(self) -> tuple[int, ...]:
+        return tuple(self.spread or range(self.samples))
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Golden:
     versions: Mapping[str, str]
     parameters: Mapping[str, Quantization] | None
     stages: Mapping[str, StageRecord]
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Those that tests recorded and the case holds to its golden, by "STAGE NAME"."""
 
     @property
     def last_stage(self) -> str:
@@ -58,9 +67,10 @@ class Golden:
         return max(self.stages, key=STAGES.index)
 
     def result(self, stage: str | None = None) -> Result:
-        """The outputs of a stage (default: the last) that are kept whole."""
-        stage = stage or self.last_stage
-        whole = {name: each for name, each in self.stages[stage].outputs.items() if each.is_whole}
+        """The outputs of a stage (default: the last) that are kept whole, up to a gap in the samples."""
+        record = self.stages[stage or self.last_stage]
+        leading = [row for row, sample in enumerate(record.sample_numbers) if row == sample]
+        whole = {name: each.take(leading) for name, each in record.outputs.items() if each.is_whole}
         return Result(
             fixed={name: each.values for name, each in whole.items() if each.quantization},
             floats={name: each.values for name, each in whole.items() if not each.quantization},
@@ -78,56 +88,47 @@ def write(golden: Golden, path: Path) -> None:
     store(encode(golden), path)
 
 
-def _npy(array: Array) -> bytes:
-    with io.BytesIO() as buffer:
-        np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
-        return buffer.getvalue()
-
-
 def encode(golden: Golden) -> bytes:
     members: dict[str, bytes] = {}
 
-    def describe(stage: str, position: int, name: str, output: Output) -> dict[str, Any]:
-        # Members are numbered, since a tensor's name may be anything.
-        entry: dict[str, Any] = {"name": name, "shape": output.shape}
-        entry["quantization"] = output.quantization.to_json() if output.quantization else None
-        for kind in ARRAYS:
-            if (array := getattr(output, kind)) is not None:
-                entry[kind] = f"{stage}/{position}.{kind}.npy"
-                members[entry[kind]] = _npy(array)
-        return entry
+    def member(name: str, array: Array) -> str:
+        with io.BytesIO() as buffer:
+            np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
+            members[f"{name}.npy"] = buffer.getvalue()
+        return f"{name}.npy"
 
-    def describe_measures(stage: str, record: StageRecord) -> dict[str, Any]:
-        entry: dict[str, Any] = {}
+    def describe(stage: str, record: StageRecord) -> dict[str, Any]:
+        entry: dict[str, Any] = {"accuracy": record.accuracy, "snr_db": record.snr_db, "outputs": []}
+        # Members are numbered, since a tensor's name may be anything.
+        for position, (name, output) in enumerate(record.outputs.items()):
+            arrays = {
+                kind: member(f"{stage}/{position}.{kind}", each) for kind, each in output.arrays.items()
+            }
+            quantization = output.quantization.to_json() if output.quantization else None
+            entry["outputs"].append(
+                {"name": name, "shape": output.shape, "quantization": quantization, **arrays}
+            )
+        if record.spread:
+            entry["sample_numbers"] = list(record.spread)
         if record.metrics.keys() - {"accuracy"}:
             entry["metrics"] = dict(record.metrics)
-        if record.answers:
-            entry |= {"task": record.task, "answers": f"{stage}/answers.npy"}
-            entry["answer_shapes"] = f"{stage}/answer_shapes.npy"
-            members[entry["answers"]] = _npy(np.concatenate([answer.ravel() for answer in record.answers]))
-            members[entry["answer_shapes"]] = _npy(
-                np.array([answer.shape for answer in record.answers], "<i8")
-            )
+        if answers := record.answers:
+            entry["task"] = record.task
+            entry["answers"] = member(f"{stage}/answers", np.concatenate([one.ravel() for one in answers]))
+            shapes = np.array([one.shape for one in answers], "<i8")
+            entry["answer_shapes"] = member(f"{stage}/answer_shapes", shapes)
         return entry
 
-    parameters = golden.parameters
+    scales = golden.parameters
     manifest = {
         "format": FORMAT,
         "hashes": dict(golden.hashes),
         "versions": dict(golden.versions),
-        "parameters": None
-        if parameters is None
-        else {name: each.to_json() for name, each in parameters.items()},
-        "stages": {
-            stage: {
-                "accuracy": record.accuracy,
-                "snr_db": record.snr_db,
-                "outputs": [describe(stage, i, *each) for i, each in enumerate(record.outputs.items())],
-                **describe_measures(stage, record),
-            }
-            for stage, record in golden.stages.items()
-        },
+        "parameters": None if scales is None else {name: each.to_json() for name, each in scales.items()},
+        "stages": {stage: describe(stage, record) for stage, record in golden.stages.items()},
     }
+    if golden.figures:
+        manifest["figures"] = dict(golden.figures)
     text = json.dumps(manifest, indent=1, sort_keys=True, allow_nan=False)
     with io.BytesIO() as buffer:
         with zipfile.ZipFile(buffer, "w") as archive:
@@ -148,10 +149,14 @@ def store(content: bytes, path: Path) -> None:
         ) from None
 
 
+def _goldens_in(folder: Path) -> list[Path]:
+    return sorted(filter(is_golden, (*folder.glob("*.npz"), *(folder / FOLDER).glob("*.npz"))))
+
+
 def is_golden(path: Path) -> bool:
     """True for a golden file, and for a folder that has one in it or in its `golden` folder."""
     if path.is_dir():
-        return any(map(is_golden, (*path.glob("*.npz"), *(path / FOLDER).glob("*.npz"))))
+        return bool(_goldens_in(path))
     try:
         with zipfile.ZipFile(path) as archive:
             return MANIFEST in archive.namelist()
@@ -159,40 +164,24 @@ def is_golden(path: Path) -> bool:
         return False
 
 
-def _only_file(folder: Path) -> Path:
-    found = sorted(filter(is_golden, (*folder.glob("*.npz"), *(folder / FOLDER).glob("*.npz"))))
-    if len(found) != 1:
-        raise DataError(f"{folder} holds {len(found)} goldens. Name one file: {', '.join(map(str, found))}")
-    return found[0]
-
-
 def read(path: Path) -> Golden:
     """A golden file, or the only one in a case's folder."""
-    path = _only_file(path) if path.is_dir() else path
+    if path.is_dir():
+        if len(found := _goldens_in(path)) != 1:
+            raise DataError(f"{path} holds {len(found)} goldens. Name one file: {', '.join(map(str, found))}")
+        (path,) = found
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read(MANIFEST))
             if manifest["format"] > FORMAT:
                 raise NewerFormatError(
                     f"The golden {path} has format {manifest['format']}, "
-                    f"and this release reads up to {FORMAT}. "
-                    "Upgrade pytest-npu-regression."
+                    f"and this release reads up to {FORMAT}. Upgrade pytest-npu-regression."
                 )
             return _parsed(manifest, archive)
-    except NewerFormatError:
+    except (NewerFormatError, MemoryError):
         raise
-    except (
-        OSError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        DataError,
-    ) as error:
+    except Exception as error:  # The readers of zip, JSON and NumPy raise all kinds on a damaged file.
         raise DataError(
             f"The golden {path} cannot be read ({error}). "
             "Restore it from version control (with `git lfs pull` "
@@ -216,24 +205,22 @@ def _parsed(manifest: Mapping[str, Any], archive: zipfile.ZipFile) -> Golden:
         quantization = entry["quantization"] and Quantization.of(entry["quantization"])
         return Output(shape=tuple(entry["shape"]), quantization=quantization, **arrays)
 
+    def stage(record: Mapping[str, Any]) -> StageRecord:
+        accuracy = {} if record["accuracy"] is None else {"accuracy": record["accuracy"]}
+        return StageRecord(
+            {each["name"]: output(each) for each in record["outputs"]},
+            record["snr_db"],
+            dict(record.get("metrics", accuracy)),
+            record.get("task"),
+            answers(record),
+            tuple(record.get("sample_numbers", ())),
+        )
+
     parameters = manifest["parameters"]
     return Golden(
         dict(manifest["hashes"]),
         dict(manifest["versions"]),
         None if parameters is None else {name: Quantization.of(each) for name, each in parameters.items()},
-        {
-            stage: StageRecord(
-                {each["name"]: output(each) for each in record["outputs"]},
-                record["accuracy"],
-                record["snr_db"],
-                dict(
-                    record.get(
-                        "metrics", {} if record["accuracy"] is None else {"accuracy": record["accuracy"]}
-                    )
-                ),
-                record.get("task"),
-                answers(record),
-            )
-            for stage, record in manifest["stages"].items()
-        },
+        {name: stage(record) for name, record in manifest["stages"].items()},
+        dict(manifest.get("figures", {})),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,10 +122,22 @@ class Output:
     decisions: Array | None = None
 
     @classmethod
-    def record(cls, found: Values, *, whole: bool = False) -> Output:
-        recorder = OutputRecorder(len(np.asarray(found.stored)), whole=whole)
-        recorder.add(found)
-        return recorder.output()
+    def record(cls, chunks: Iterable[Values], count: int, *, whole: bool = False) -> Output:
+        """How much of each sample is kept depends on their `count`."""
+        parts = [_recorded(chunk, count, whole) for chunk in chunks]
+        joined = {kind: np.concatenate([part.arrays[kind] for part in parts]) for kind in parts[0].arrays}
+        return parts[0]._with(joined)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """Each has a row for every sample."""
+        return {kind: array for kind in ARRAYS if (array := getattr(self, kind)) is not None}
+
+    def _with(self, arrays: dict[str, Any]) -> Output:
+        return dataclasses.replace(self, **arrays)
+
+    def take(self, rows: slice | list[int]) -> Output:
+        return self._with({kind: array[rows] for kind, array in self.arrays.items()})
 
     def classes(self) -> Array | None:
         """The class that each sample decides for, where the output is one row of scores."""
@@ -136,18 +148,22 @@ class Output:
 
     def part(self, index: tuple[slice, ...]) -> Output:
         """Of an output that is kept whole."""
-        values = _as_values(self.values, self.quantization).part(index)
-        return Output.record(values, whole=True)
+        return _recorded(_as_values(self.values, self.quantization).part(index), 1, whole=True)
 
     @property
     def is_whole(self) -> bool:
         return self.digests is None
 
-    def check(self, found: Values, rule: Rule) -> Comparison:
-        """Against the first samples that both have."""
-        checker = OutputChecker(self, rule)
-        checker.add(found)
-        return checker.result()
+    def check(self, chunks: Iterable[Values], rule: Rule, numbers: Sequence[int] | None = None) -> Comparison:
+        """`chunks` hold the recorded samples, or the first of them. Messages call those by `numbers`."""
+        if not self.is_whole:
+            return _check_summary(self, chunks, rule, numbers)
+        comparer, start = Comparer(rule, numbers), 0
+        for found in chunks:
+            stop = start + len(np.asarray(found.stored))
+            comparer.add(_as_values(self.values[start:stop], self.quantization), found)
+            start = stop
+        return comparer.result()
 
 
 def _as_values(stored: Array, quantization: Quantization | None) -> Values:
@@ -163,101 +179,58 @@ def _kept_values(kept: Array, quantization: Quantization | None, shape: tuple[in
     return Values(kept, None, Quantization(scale, zero_point, 0))
 
 
-class OutputRecorder:
-    """Takes an output batch by batch. How much of each sample is kept depends on their `count`."""
-
-    def __init__(self, count: int, whole: bool = False) -> None:
-        self._count, self._whole = count, whole
-        self._batches: list[Output] = []
-
-    def add(self, found: Values) -> None:
-        stored = _little_endian(np.asarray(found.stored))
-        shape, quantization = stored.shape[1:], found.quantization if found.is_quantized else None
-        size, per_sample = math.prod(shape), max(_LEAST_KEPT_PER_SAMPLE, _KEPT_ELEMENTS // self._count)
-        if self._whole or self._count * size <= _WHOLE_ELEMENTS or size <= 4 * per_sample:
-            self._batches.append(Output(shape, stored, quantization))
-        else:
-            real, kept = found.real(), _kept(stored, per_sample)
-            summary = _digests(stored), _sketch(real), _best_classes(real)
-            self._batches.append(Output(shape, kept, quantization, *summary))
-
-    def output(self) -> Output:
-        first = self._batches[0]
-        joined: dict[str, Any] = {
-            kind: np.concatenate([getattr(batch, kind) for batch in self._batches])
-            for kind in ARRAYS
-            if getattr(first, kind) is not None
-        }
-        return dataclasses.replace(first, **joined)
+def _recorded(found: Values, count: int, whole: bool) -> Output:
+    stored = _little_endian(np.asarray(found.stored))
+    shape, quantization = stored.shape[1:], found.quantization if found.is_quantized else None
+    size, per_sample = math.prod(shape), max(_LEAST_KEPT_PER_SAMPLE, _KEPT_ELEMENTS // count)
+    if whole or count * size <= _WHOLE_ELEMENTS or size <= 4 * per_sample:
+        return Output(shape, stored, quantization)
+    real, kept = found.real(), _kept(stored, per_sample)
+    return Output(shape, kept, quantization, _digests(stored), _sketch(real), _best_classes(real))
 
 
-class OutputChecker:
-    """Holds one batch after another to a recorded output, for as many samples as that has."""
-
-    def __init__(self, recorded: Output, rule: Rule) -> None:
-        self._recorded, self._rule, self._comparer = recorded, rule, Comparer(rule)
-        self._count = 0
-        self._impossible: str | None = None
-        self._changed: list[int] = []
-        self._sketches: list[Array] = []
-        self._is_beyond_slack = False
-
-    def add(self, found: Values) -> None:
-        recorded = self._recorded
-        if found.stored is None:
-            self._impossible = "it is missing from the result"
-            return
-        samples = slice(self._count, min(self._count + len(found.stored), len(recorded.values)))
-        if samples.start == samples.stop:
-            return
-        found, self._count = found.first(samples.stop - samples.start), samples.stop
-        if recorded.is_whole:
-            self._comparer.add(_as_values(recorded.values[samples], recorded.quantization), found)
-        else:
-            self._add_to_summary(found, samples)
-
-    def _add_to_summary(self, found: Values, samples: slice) -> None:
-        recorded, stored = self._recorded, np.asarray(found.stored)
-        assert recorded.digests is not None
-        assert recorded.sketch is not None
+def _check_summary(
+    recorded: Output, chunks: Iterable[Values], rule: Rule, numbers: Sequence[int] | None
+) -> Comparison:
+    assert recorded.digests is not None
+    assert recorded.sketch is not None
+    comparer, count, changed, sketches, is_beyond_slack = Comparer(rule, numbers), 0, [], [], False
+    for found in chunks:
+        stored, quantization = np.asarray(found.stored), found.quantization if found.is_quantized else None
         if stored.shape[1:] != recorded.shape:
-            self._impossible = f"its shape is {list(stored.shape[1:])}, expected {list(recorded.shape)}"
-            return
-        quantization = found.quantization if found.is_quantized else None
-        old = _kept_values(recorded.values[samples], recorded.quantization, recorded.shape)
-        new = _kept_values(_kept(stored, recorded.values.shape[1]), quantization, recorded.shape)
-        self._comparer.add(old, new)
-        changed = np.flatnonzero(_digests(stored) != recorded.digests[samples])
-        self._changed += (samples.start + changed).tolist()
-        sketch = recorded.sketch[samples].copy()
-        if changed.size and stored.dtype.kind in "biuf":
-            sketch[changed] = _sketch(found.real()[changed])
-            slack = _sketch_slack(found, self._rule, old.real() != new.real())
-            self._is_beyond_slack |= not np.all(np.abs(sketch - recorded.sketch[samples]) <= slack)
-        self._sketches.append(sketch)
-
-    def result(self) -> Comparison:
-        if self._impossible:
-            return Comparison.impossible(self._impossible)
-        kept, rule, changed = self._comparer.result(), self._rule, self._changed
-        if self._recorded.sketch is None:
-            return kept
-        if not kept.passed:
-            message = f"among the elements that the golden keeps, {kept.message}"
-            return dataclasses.replace(kept, message=message)
-        if not changed:
-            return dataclasses.replace(kept, elements=self._count * math.prod(self._recorded.shape))
-        snr = snr_db(self._recorded.sketch[: self._count], np.concatenate(self._sketches))
-        result = dataclasses.replace(kept, exact=False, mismatches=max(1, kept.mismatches), snr_db=snr)
-        if rule.demands_equality:
-            message = (
-                f"the digests of {len(changed)} of {self._count} samples differ, "
-                f"first that of sample {changed[0]}"
+            return Comparison.impossible(
+                f"its shape is {list(stored.shape[1:])}, expected {list(recorded.shape)}"
             )
-        elif not snr >= (-math.inf if rule.min_snr_db is None else rule.min_snr_db):
-            message = f"SNR over all elements is about {snr:.1f} dB, below {rule}"
-        elif self._is_beyond_slack:
-            message = f"elements that the golden does not keep are far beyond {rule}"
-        else:
-            return dataclasses.replace(result, undecided=needs_whole(rule))
-        return dataclasses.replace(result, passed=False, message=f"{message}.", first_sample=changed[0])
+        rows = slice(count, count + len(stored))
+        old = _kept_values(recorded.values[rows], recorded.quantization, recorded.shape)
+        new = _kept_values(_kept(stored, recorded.values.shape[1]), quantization, recorded.shape)
+        comparer.add(old, new)
+        differing = np.flatnonzero(_digests(stored) != recorded.digests[rows])
+        sketch = recorded.sketch[rows].copy()
+        if differing.size:
+            sketch[differing] = _sketch(found.real()[differing])
+            slack = _sketch_slack(found, rule, old.real() != new.real())
+            is_beyond_slack |= not np.all(np.abs(sketch - recorded.sketch[rows]) <= slack)
+        changed += (count + differing).tolist()
+        sketches.append(sketch)
+        count = rows.stop
+    kept = comparer.result()
+    if not kept.passed:
+        message = f"among the elements that the golden keeps, {kept.message}"
+        return dataclasses.replace(kept, message=message)
+    if not changed:
+        return dataclasses.replace(kept, elements=count * math.prod(recorded.shape))
+    snr = snr_db(recorded.sketch[:count], np.concatenate(sketches))
+    result = dataclasses.replace(kept, exact=False, mismatches=max(1, kept.mismatches), snr_db=snr)
+    if rule.demands_equality:
+        message = (
+            f"the digests of {len(changed)} of {count} samples differ, "
+            f"first that of sample {numbers[changed[0]] if numbers else changed[0]}"
+        )
+    elif not snr >= (-math.inf if rule.min_snr_db is None else rule.min_snr_db):
+        message = f"SNR over all elements is about {snr:.1f} dB, below {rule}"
+    elif is_beyond_slack:
+        message = f"elements that the golden does not keep are far beyond {rule}"
+    else:
+        return dataclasses.replace(result, undecided=needs_whole(rule))
+    return dataclasses.replace(result, passed=False, message=f"{message}.", first_sample=changed[0])

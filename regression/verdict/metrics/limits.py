@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from regression.core.compare.tolerance import MetricLimits
-from regression.verdict.findings import Margin, Reading
+from regression.verdict.cases.settings import Phase
+from regression.verdict.findings import Findings, Margin, Reading
 
-BUILT_IN = ("accuracy", "map", "map50", "miou", "agreement")
 DEFAULT_DROP = MetricLimits.model_construct(max_drop=0.02)
 """For the main measure against labels."""
 
@@ -27,8 +27,12 @@ DEFAULT_AGREEMENT = {
     "embedding": AgreementDefault(0.97, 0.9),
 }
 _COLLAPSE_DROP = 0.5
+LEAST_OF_A_CLASS = 0.5
+# A sound stage may change this share of a class whose answers are all close calls.
+_CHANGED_BY_CHANCE = 0.25
+_LEAST_LOST = 4
 # One sample in 200 is 0.005, and 0.915 - 0.905 is a little more than 0.01 in binary.
-_SLACK = 1e-9
+SLACK = 1e-9
 
 
 def margins(reading: Reading, limits: MetricLimits, *, is_default: bool = False) -> Iterator[Margin]:
@@ -38,14 +42,36 @@ def margins(reading: Reading, limits: MetricLimits, *, is_default: bool = False)
         sign = 1 if key in ("min", "max_drop") else -1  # 1 where more is better
         if key in ("min", "max"):
             margin = sign * (value - bound)
-            yield Margin(reading, key, bound, margin, margin >= -_SLACK, is_default=is_default)
+            yield Margin(reading, key, bound, margin, margin >= -SLACK, is_default=is_default)
         elif reading.before is not None:
             loss = sign * (reading.before - value)
             low, high = sorted(sign * end for end in reading.interval or (sign * loss,) * 2)
             is_chance = low <= 0 and loss <= _COLLAPSE_DROP
-            passed = loss <= bound + _SLACK or is_chance
-            is_sure = not passed or max(high, loss) <= bound + _SLACK
+            passed = loss <= bound + SLACK or is_chance
+            is_sure = not passed or max(high, loss) <= bound + SLACK
             yield Margin(reading, key, bound, bound - loss, passed, is_sure, is_default)
+
+
+def hold(findings: Findings, reading: Reading, limits: MetricLimits, phase: Phase) -> bool:
+    """With no room for chance. False where a limit on the change has no earlier figure to count from."""
+    found = list(margins(reading, limits))
+    for margin in found:
+        # `[tolerance.float]` is also that stage's own table, whose levels are held as such.
+        if not (phase == "golden" and reading.stage == "float" and margin.key in ("min", "max")):
+            findings.margins.append(margin)
+            if not margin.passed:
+                findings.fail(reading.stage, phase, failure_text(margin))
+    return len(found) == len(limits.stated())
+
+
+def is_beyond_chance(lost: int, had: int, classes: int) -> bool:
+    """Whether a sound stage would lose this much of any of the `classes` less than one time in 20."""
+    if lost < _LEAST_LOST:
+        return False
+    # Chernoff's bound on the binomial's tail, which is exact where all are lost.
+    outcomes = (lost, _CHANGED_BY_CHANCE), (had - lost, 1 - _CHANGED_BY_CHANCE)
+    surprise = sum(count * math.log(count / (had * chance)) for count, chance in outcomes if count)
+    return classes * math.exp(-surprise) < 0.05
 
 
 def on_a_part(margin: Margin) -> Margin:
@@ -58,8 +84,8 @@ def default_agreement(reading: Reading, task: str) -> Margin:
     """The reading is a drop from float's 1, so its interval is that of what was not kept."""
     least, collapse = DEFAULT_AGREEMENT[task]
     low, high = reading.interval or (1 - reading.value,) * 2
-    passed = 1 - low >= least - _SLACK and reading.value >= collapse
-    is_sure = not passed or 1 - high >= least - _SLACK
+    passed = 1 - low >= least - SLACK and reading.value >= collapse
+    is_sure = not passed or 1 - high >= least - SLACK
     return Margin(reading, "min", least, reading.value - least, passed, is_sure, is_default=True)
 
 

@@ -17,11 +17,13 @@ from regression.samples.spool import Spool
 from regression.verdict.cases.settings import DECODERS
 from regression.verdict.model_case import ModelCase
 from regression.verdict.runs import StageRun, split
-from regression.verdict.tasks.task import Scorer, Task, TaskAgreement
+from regression.verdict.spread import evenly
+from regression.verdict.tasks.task import Task
 
 # Smaller answers take less memory than a place in a file would.
 _SPOOLED_BYTES = 4096
 _MOST_INPUT_BYTES = 32 << 20
+_PROBED_SAMPLES = 32
 
 
 class SpooledAnswers(Mapping[int, Any]):
@@ -54,24 +56,21 @@ class SpooledAnswers(Mapping[int, Any]):
 
 
 class StageAnswers(NamedTuple):
+    samples: frozenset[int]
     checked: SpooledAnswers
     """In the task's form. Empty with no task."""
     returned: SpooledAnswers
     """As `postprocess` gave them. Empty unless the case has `metrics`."""
 
 
-class Measured(NamedTuple):
-    """What measuring has found so far, by stage."""
-
-    task: Task | None
-    answers: dict[str, StageAnswers]
-    scorers: dict[str, Scorer]
-    agreements: dict[str, TaskAgreement]
-
-
 def user_function(case: ModelCase, key: str) -> functions.UserFunction:
     definition = case.definition
     return functions.load(key, definition.objects.get(key) or getattr(case.settings, key), definition.resolve)
+
+
+def _noise_like(values: Array, seed: int) -> Array:
+    peak = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=1)
+    return np.random.RandomState(seed).uniform(-2 * peak, 2 * peak, values.shape).astype(values.dtype)
 
 
 class AnswerReader:
@@ -91,7 +90,7 @@ class AnswerReader:
             self._postprocess, self._takes_inputs = function, "inputs" in function.parameters
 
     def read(self, run: StageRun) -> StageAnswers:
-        found, task = StageAnswers(SpooledAnswers(), SpooledAnswers()), self._task
+        found, task = StageAnswers(frozenset(run.samples), SpooledAnswers(), SpooledAnswers()), self._task
         size = run.chunk_size
         if self._takes_inputs:
             size = min(size, max(1, _MOST_INPUT_BYTES // max(1, self._case.samples.inputs.sample_bytes)))
@@ -113,10 +112,28 @@ class AnswerReader:
                 advance(len(chunk))
         return found
 
-    def _postprocessed(self, run: StageRun, samples: Sequence[int]) -> Iterator[Any]:
+    def reads(self, run: StageRun, output: str) -> bool:
+        """Whether noise in its place changes some answer. A function may unpack an output and drop it."""
+        samples = evenly(run.samples, _PROBED_SAMPLES)
+        try:
+            with np.errstate(all="ignore"):
+                return not all(
+                    np.array_equal(
+                        *self._postprocessed(run, [sample]), *self._postprocessed(run, [sample], output)
+                    )
+                    for sample in samples
+                )
+        except DataError:
+            return True
+
+    def _postprocessed(
+        self, run: StageRun, samples: Sequence[int], noisy: str | None = None
+    ) -> Iterator[Any]:
         """With no `postprocess`, the one output that is judged, or all of them by name."""
         case = self._case
         reals: dict[str, Array] = {name: run.values(name, samples).real() for name in case.answer_outputs}
+        if noisy:
+            reals[noisy] = _noise_like(reals[noisy], seed=samples[0])
         inputs = case.samples.take(samples) if self._takes_inputs else {}
         for row, sample in enumerate(samples):
             outputs = {name: values[row] for name, values in reals.items()}

@@ -35,9 +35,9 @@ def suppressed(boxes: Array, most_iou: float, most_boxes: int) -> Array:
 
 
 class BoxPairing(NamedTuple):
-    """Of the confident boxes. `lost` and `gained` are rows of the earlier and of the later answer."""
+    """Of the confident boxes. `kept` and `lost` are rows of the earlier answer, and `gained` of the later."""
 
-    kept: int
+    kept: list[int]
     lost: list[int]
     gained: list[int]
 
@@ -55,7 +55,7 @@ def pair(before: Array, after: Array, confident: float) -> BoxPairing:
         if rows[at] not in partners and columns[at] not in partners.values():
             partners[int(rows[at])] = int(columns[at])
     return BoxPairing(
-        len(partners),
+        list(partners),
         [int(row) for row in np.flatnonzero(old >= confident) if row not in partners],
         [int(column) for column in np.flatnonzero(new >= confident) if column not in partners.values()],
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,10 +48,6 @@ class Classification(Task):
     measures = ("accuracy",)
     _threshold: float | None = None
 
-    @property
-    def has_labels(self) -> bool:
-        return self.case.labels is not None
-
     def prepare(self, returned: Sequence[Any]) -> None:
         # With labels and no task, a single number is rounded to the class.
         if self.case.settings.task and np.size(returned[0]) == 1:
@@ -63,17 +60,20 @@ class Classification(Task):
         return decided(scores.ravel(), self._threshold) if scores.size == 1 else np.array([scores.argmax()])
 
     def agreement(self, before: Answers, after: Answers, samples: Sequence[int]) -> TaskAgreement:
-        labels, changes = self.case.labels, {}
+        labels, changes, had, lost = self.case.labels, {}, Counter[int](), Counter[int]()
         for sample in samples:
             old, new = int(before[sample][0]), int(after[sample][0])
+            counts = labels is None or labels[sample] == old  # To lose one of float's mistakes is no loss.
+            if counts:
+                had[old] += 1
+                lost[old] += old != new
             if old != new:
                 text = f"{self.class_name(old)} -> {self.class_name(new).removeprefix('class ')}"
-                was_right = labels is not None and labels[sample] == old
                 label = "" if labels is None else f" (label {labels[sample]})"
-                changes[sample] = AnswerChange(2 if was_right else 1, text + label)
+                changes[sample] = AnswerChange(2 if counts else 1, text + label)
         kept, count = len(samples) - len(changes), len(samples)
         text = f"{len(changes):,} of {count:,} decisions changed"
-        return TaskAgreement(kept / count, intervals.of_share(kept, count), changes, text)
+        return TaskAgreement(kept / count, intervals.of_share(kept, count), changes, text, had, lost)
 
     def scorer(self, answers: Answers, truth: Answers | None = None) -> Scorer:
         if truth is None:

@@ -103,6 +103,7 @@ class _AveragePrecision:
 
 class Detection(Task):
     measures = ("map", "map50")
+    things = "confident boxes"
     jackknife_groups = 10
 
     @functools.cached_property
@@ -119,7 +120,7 @@ class Detection(Task):
         return np.column_stack([corners, np.ones(len(rows)), rows[:, CLASS]])
 
     def class_name(self, index: int) -> str:
-        names = self._labels.names if self.has_labels else ()
+        names = self._labels.names if self.case.has_labels else ()
         return names[index] if 0 <= index < len(names) else super().class_name(index)
 
     def prepare(self, returned: Sequence[Any]) -> None:
@@ -138,19 +139,23 @@ class Detection(Task):
 
     def agreement(self, before: Answers, after: Answers, samples: Sequence[int]) -> TaskAgreement:
         confident = confident_score(before, after, samples)
-        kept = lost = gained = 0
-        changes = {}
+        changes, kept, lost, gained = {}, Counter[int](), Counter[int](), 0
         for sample in samples:
             old, new = before[sample].astype(np.float64), after[sample].astype(np.float64)
             pairing = boxes.pair(old, new, confident)
-            kept, lost, gained = kept + pairing.kept, lost + len(pairing.lost), gained + len(pairing.gained)
+            kept.update(map(int, old[pairing.kept, CLASS]))
+            lost.update(map(int, old[pairing.lost, CLASS]))
+            gained += len(pairing.gained)
             moved = {"lost": old[pairing.lost], "gained": new[pairing.gained]}
             if texts := [f"{verb} {self._listed(rows)}" for verb, rows in moved.items() if len(rows)]:
                 size = sum(rows[:, SCORE].sum() for rows in moved.values())
                 changes[sample] = AnswerChange(float(size), "; ".join(texts))
-        total = kept + lost + gained
-        text = f"of the confident boxes, {kept:,} were kept, {lost:,} lost and {gained:,} gained"
-        return TaskAgreement(kept / total if total else 1.0, intervals.of_share(kept, total), changes, text)
+        total = kept.total() + lost.total() + gained
+        value, interval = kept.total() / total if total else 1.0, intervals.of_share(kept.total(), total)
+        text = (
+            f"of the confident boxes, {kept.total():,} were kept, {lost.total():,} lost and {gained:,} gained"
+        )
+        return TaskAgreement(value, interval, changes, text, kept + lost, lost)
 
     def _listed(self, rows: Array) -> str:
         counts = Counter(self.class_name(int(index)) for index in rows[:, CLASS])
@@ -181,7 +186,7 @@ class Detection(Task):
                 f"float finds nothing in any of the {len(answers):,} samples, so no stage can be judged. "
                 "Check the samples, their scaling and `postprocess`."
             )
-        if self.has_labels and 0 < len(self._labels.names) <= last:
+        if self.case.has_labels and 0 < len(self._labels.names) <= last:
             return [
                 f"float finds class {last:.0f}, and the labels have {len(self._labels.names)} categories. "
                 "If the model numbers them otherwise, list its names in order, as classes = [...]."

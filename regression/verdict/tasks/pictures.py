@@ -6,6 +6,7 @@ import base64
 import colorsys
 import io
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,12 +14,12 @@ import numpy as np
 from regression.core.entry import ChangedSampleEntry, ClassEntry, ConfusionEntry, DrawnBoxEntry, TaskEntry
 from regression.core.result import Array
 from regression.verdict.model_case import ModelCase
-from regression.verdict.runs import CaseRun, StageRun
+from regression.verdict.runs import CaseRun
 from regression.verdict.tasks import boxes
-from regression.verdict.tasks.answers import Measured
 from regression.verdict.tasks.classification import classes_of
 from regression.verdict.tasks.detection import confident_score
-from regression.verdict.tasks.task import Task
+from regression.verdict.tasks.measures import StageMeasures
+from regression.verdict.tasks.task import Answers, Task
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -30,38 +31,44 @@ _SHOWN_BOXES = 40
 _LONGEST_SIDE = 256
 
 
-def describe(case: ModelCase, ran: CaseRun, measured: Measured) -> TaskEntry | None:
+def describe(case: ModelCase, ran: CaseRun, measured: Mapping[str, StageMeasures]) -> TaskEntry | None:
     """For the stage that keeps least of float's answers, and of equals for the one that ran most."""
-    task, agreements = measured.task, measured.agreements
-    runs = [run for run in ran.in_order() if run.stage in agreements and run.stage in measured.answers]
-    if task is None or case.settings.task is None or not runs:
+    changed = {
+        run: agreement.changes
+        for run in ran.in_order()
+        if run.stage != "float" and run.stage in measured
+        if (agreement := measured[run.stage].agreement(tuple(run.samples)))
+    }
+    if not (changed and case.settings.task and (task := measured["float"].task)):
         return None
-    run = max(reversed(runs), key=lambda run: (len(agreements[run.stage].changes), run.count))
-    samples, changes = run.shared_with(ran.stages["float"]), agreements[run.stage].changes
+    run = max(reversed(changed), key=lambda run: (len(changed[run]), run.count))
+    samples, changes = run.shared_with(ran.stages["float"]), changed[run]
+    sides = measured["float"], measured[run.stage]
+    before, after = (side.answers.checked for side in sides)
     entry = TaskEntry(name=case.settings.task, stage=run.stage, changed=len(changes), samples=[])
     for sample in sorted(changes, key=lambda sample: -changes[sample].size)[:_SHOWN_SAMPLES]:
         shown = ChangedSampleEntry(sample=sample, change=changes[sample].text)
         if file := case.samples.photos.file(sample):
             shown["file"] = file.name
+        old, new = before[sample], after[sample]
+        if case.settings.pictures and (photo := _photo(case, sample)):
+            shown["photo"] = _as_url(photo, "jpeg")
+        if case.settings.pictures and case.settings.task == "detection":
+            shown["boxes"] = _boxes(task, old, new, confident_score(before, after, samples))
+        elif case.settings.pictures and case.settings.task == "segmentation":
+            shown["masks"] = [_as_url(_coloured(mask), "png") for mask in (old, new, (old != new) * -1)]
         entry["samples"].append(shown)
-    if case.settings.pictures:
-        _add_pictures(case, task, measured, run, samples, entry["samples"])
     if task.measures:
-        entry["measure"] = task.measures[0] + ("" if task.has_labels else " against float")
-        entry["by_class"] = _by_class(task, measured, run, samples)
+        entry["measure"] = task.measures[0] + ("" if case.has_labels else " against float")
+        entry["by_class"] = _by_class(task, sides, samples)
     if case.settings.task == "classification":
-        entry["confusion"] = _confusion(case, task, measured, run, samples)
+        entry["confusion"] = _confusion(case, task, before, after, samples)
     return entry
 
 
-def _by_class(task: Task, measured: Measured, run: StageRun, samples: list[int]) -> list[ClassEntry]:
+def _by_class(task: Task, sides: tuple[StageMeasures, StageMeasures], samples: list[int]) -> list[ClassEntry]:
     """Those that fell most come first."""
-    in_float = measured.answers["float"].checked
-    scorers = (
-        measured.scorers.get(stage) or task.scorer(measured.answers[stage].checked, in_float)
-        for stage in ("float", run.stage)
-    )
-    before, after = (scorer.by_class(samples) for scorer in scorers)
+    before, after = ((side.scorer or side.new_scorer()).by_class(samples) for side in sides)
     order = sorted(before | after, key=lambda index: (after.get(index, 0) - before.get(index, 0), index))
     return [
         ClassEntry(name=task.class_name(index), before=before.get(index), after=after.get(index))
@@ -70,9 +77,9 @@ def _by_class(task: Task, measured: Measured, run: StageRun, samples: list[int])
 
 
 def _confusion(
-    case: ModelCase, task: Task, measured: Measured, run: StageRun, samples: list[int]
+    case: ModelCase, task: Task, before: Answers, after: Answers, samples: list[int]
 ) -> ConfusionEntry:
-    in_float, found = (classes_of(measured.answers[stage].checked, samples) for stage in ("float", run.stage))
+    in_float, found = classes_of(before, samples), classes_of(after, samples)
     truth = in_float if case.labels is None else case.labels[samples]
     wrong = Counter(np.concatenate([truth[truth != found], found[truth != found]]).tolist())
     shown = sorted(sorted(np.union1d(truth, found).tolist(), key=lambda one: -wrong[one])[:_CONFUSED_CLASSES])
@@ -81,25 +88,6 @@ def _confusion(
         classes=[task.class_name(index).removeprefix("class ") for index in shown],
         counts=[[int(np.sum((truth == row) & (found == column))) for column in shown] for row in shown],
     )
-
-
-def _add_pictures(
-    case: ModelCase,
-    task: Task,
-    measured: Measured,
-    run: StageRun,
-    samples: list[int],
-    entries: list[ChangedSampleEntry],
-) -> None:
-    before, after = (measured.answers[stage].checked for stage in ("float", run.stage))
-    for entry in entries:
-        old, new = before[entry["sample"]], after[entry["sample"]]
-        if photo := _photo(case, entry["sample"]):
-            entry["photo"] = _as_url(photo, "jpeg")
-        if case.settings.task == "detection":
-            entry["boxes"] = _boxes(task, old, new, confident_score(before, after, samples))
-        elif case.settings.task == "segmentation":
-            entry["masks"] = [_as_url(_coloured(mask), "png") for mask in (old, new, (old != new) * -1)]
 
 
 def _boxes(task: Task, old: Array, new: Array, confident: float) -> list[DrawnBoxEntry]:

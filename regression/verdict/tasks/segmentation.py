@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,9 @@ _WANTED = "a class for each pixel, as whole numbers of shape [height, width]"
 _MOST_CLASSES = 4096
 # A class with less than this share of the pixels outside the largest class is a speck.
 _SPECK = 0.01
+# A mask has a class that covers this much of it, and loses one that keeps under `_LEAST_KEPT` of that.
+_LEAST_PIXELS, _LEAST_SHARE = 4, 0.001
+_LEAST_KEPT = 0.25
 _UNCHANGED_IOU = 0.98
 _KEPT_SIDE = 48
 
@@ -69,6 +73,7 @@ class _Overlaps:
 
 class Segmentation(Task):
     measures = ("miou",)
+    things = "masks"
     _threshold: float | None = None
 
     @cached_property
@@ -118,12 +123,16 @@ class Segmentation(Task):
         return mask.astype(np.int16)
 
     def agreement(self, before: Answers, after: Answers, samples: Sequence[int]) -> TaskAgreement:
-        by_sample, changes = {}, {}
+        by_sample, changes, had, lost = {}, {}, Counter[int](), Counter[int]()
         for sample in samples:
             old, new = before[sample], after[sample]
             if old.shape != new.shape:
                 raise DataError(f"Sample {sample} has masks of {list(old.shape)} and {list(new.shape)}.")
             by_sample[sample] = overlap = _overlap(old, new)
+            pixels = np.bincount(old.ravel(), minlength=overlap.shape[1])
+            present = np.flatnonzero(pixels >= max(_LEAST_PIXELS, _LEAST_SHARE * old.size))
+            had.update(present.tolist())
+            lost.update(present[overlap[0, present] < _LEAST_KEPT * pixels[present]].tolist())
             if _mean_without_specks(overlap) < _UNCHANGED_IOU:
                 share = 1 - overlap[0].sum() / old.size
                 changes[sample] = AnswerChange(share, f"{share:.1%} of the pixels changed class")
@@ -132,7 +141,7 @@ class Segmentation(Task):
         both, either = overlaps.total(samples)
         worst = int(np.argmax((either - both) / np.sqrt(np.maximum(either, 1))))
         text = f"{self.class_name(worst)} overlaps by {both[worst] / max(either[worst], 1):.3f}"
-        return TaskAgreement(value, interval, changes, text)
+        return TaskAgreement(value, interval, changes, text, had, lost)
 
     def scorer(self, answers: Answers, truth: Answers | None = None) -> Scorer:
         if truth is not None:

@@ -32,6 +32,10 @@ class TaskAgreement(NamedTuple):
     """For each sample whose answer changed by enough to matter."""
     text: str = ""
     """The value in the task's own terms."""
+    had: Mapping[int, int] = {}
+    """By class, how many of the task's `things` the earlier answers have."""
+    lost: Mapping[int, int] = {}
+    """Likewise, how many of those the later answers lack."""
 
 
 class Scorer(Protocol):
@@ -45,6 +49,8 @@ class Scorer(Protocol):
 class Task(abc.ABC):
     measures: ClassVar[tuple[str, ...]] = ()
     """Those against labels, the main one first."""
+    things: ClassVar[str] = "samples"
+    """What a class is counted in."""
     jackknife_groups: ClassVar[int] = 100
 
     def __init__(self, case: ModelCase) -> None:
@@ -67,10 +73,6 @@ class Task(abc.ABC):
     def scorer(self, answers: Answers, truth: Answers | None = None) -> Scorer:
         """Against the labels, unless other answers are the `truth`."""
         raise NotImplementedError
-
-    @property
-    def has_labels(self) -> bool:
-        return self.case.settings.labels is not None
 
     def label(self, sample: int) -> Any:
         """As a user's `metrics` gets it."""

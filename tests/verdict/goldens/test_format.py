@@ -13,6 +13,10 @@ SHAPE = (3, 4, 200, 200)
 PER_CHANNEL = Quantization([0.5, 0.25, 1, 2], 0, axis=0)
 
 
+def record(values):
+    return goldens.Output.record([values], len(values.stored))
+
+
 def pattern(dtype):
     return (np.arange(np.prod(SHAPE)) ** 2 % 251 - 125).astype(dtype).reshape(SHAPE)
 
@@ -20,11 +24,14 @@ def pattern(dtype):
 def sample_golden():
     """What `format_1.npz` holds."""
     outputs = {
-        "head/0": goldens.Output.record(Values(np.array([[1, -2]], np.int8), None, Quantization(0.5, 3))),
-        "head.0": goldens.Output.record(Values(pattern(np.int8), None, PER_CHANNEL)),
+        "head/0": record(Values(np.array([[1, -2]], np.int8), None, Quantization(0.5, 3))),
+        "head.0": record(Values(pattern(np.int8), None, PER_CHANNEL)),
     }
-    floats = {"../é": goldens.Output.record(Values(None, np.array([[0.25]], np.float32)))}
-    stages = {"float": goldens.StageRecord(floats, 0.5), "fixed": goldens.StageRecord(outputs, 0.25, 31.5)}
+    floats = {"../é": record(Values(None, np.array([[0.25]], np.float32)))}
+    stages = {
+        "float": goldens.StageRecord(floats, None, {"accuracy": 0.5}),
+        "fixed": goldens.StageRecord(outputs, 31.5, {"accuracy": 0.25}),
+    }
     return goldens.Golden({"model": "ab"}, {"numpy": "2.4"}, {"x": Quantization(0.1, -7)}, stages)
 
 
@@ -40,15 +47,15 @@ def test_the_first_format_stays_readable():
     assert golden.result("float").floats["../é"].tolist() == [[0.25]]
     assert (
         fixed.outputs["head/0"]
-        .check(Values(np.array([[1, -2]], np.int8), None, Quantization(0.5, 3)), Rule())
+        .check([Values(np.array([[1, -2]], np.int8), None, Quantization(0.5, 3))], Rule())
         .exact
     )
-    assert fixed.outputs["head.0"].check(Values(pattern(np.int8), None, PER_CHANNEL), Rule()).exact
+    assert fixed.outputs["head.0"].check([Values(pattern(np.int8), None, PER_CHANNEL)], Rule()).exact
 
 
 def test_a_large_output_takes_little_room(tmp_path):
     noise = np.random.default_rng(0).random((8, 1, 672, 672), np.float32)
-    stages = {"float": goldens.StageRecord({"y": goldens.Output.record(Values(None, noise))})}
+    stages = {"float": goldens.StageRecord({"y": record(Values(None, noise))})}
     goldens.write(goldens.Golden({}, {}, None, stages), tmp_path / "int8.npz")
     assert (tmp_path / "int8.npz").stat().st_size < noise.nbytes / 100
 
@@ -57,20 +64,16 @@ def test_a_large_output_takes_little_room(tmp_path):
 def test_any_one_element_of_a_large_output_is_seen(seed):
     where = tuple(np.random.default_rng(seed).integers(SHAPE))
     codes, floats = pattern(np.int8), pattern(np.float32)
-    exact, close = (
-        goldens.Output.record(each) for each in (Values(codes, None, PER_CHANNEL), Values(None, floats))
-    )
-    assert close.check(Values(None, floats * np.float32(1 + 1e-6)), Rule(min_snr_db=80))
+    exact, close = (record(each) for each in (Values(codes, None, PER_CHANNEL), Values(None, floats)))
+    assert close.check([Values(None, floats * np.float32(1 + 1e-6))], Rule(min_snr_db=80))
     codes[where] ^= 1
     floats[where] += 100
-    assert exact.check(Values(codes, None, PER_CHANNEL), Rule()).first_sample == where[0]
-    assert not close.check(Values(None, floats), Rule(min_snr_db=80))
+    assert exact.check([Values(codes, None, PER_CHANNEL)], Rule()).first_sample == where[0]
+    assert not close.check([Values(None, floats)], Rule(min_snr_db=80))
 
 
 def test_a_large_output_verifies_on_fewer_samples():
-    assert goldens.Output.record(Values(None, pattern(np.float32))).check(
-        Values(None, pattern(np.float32)[:1]), Rule()
-    )
+    assert record(Values(None, pattern(np.float32))).check([Values(None, pattern(np.float32)[:1])], Rule())
 
 
 def test_damage_anywhere_is_refused_or_harmless(tmp_path):
@@ -92,8 +95,8 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
 
 def test_a_limit_on_each_element_also_sees_a_gross_error_in_one_that_is_not_kept():
     values = np.cos(np.arange(200_000, dtype=np.float32)).reshape(2, -1)
-    recorded, rule = goldens.Output.record(Values(None, values)), Rule(atol=1e-4)
+    recorded, rule = record(Values(None, values)), Rule(atol=1e-4)
     noisy = values + np.float32(9e-5)
-    assert recorded.check(Values(None, noisy), rule).passed
+    assert recorded.check([Values(None, noisy)], rule).passed
     noisy[1, 99_999] += 1
-    assert "does not keep" in recorded.check(Values(None, noisy), rule).message
+    assert "does not keep" in recorded.check([Values(None, noisy)], rule).message

@@ -15,6 +15,10 @@ ONE_STEP = "[tolerance.golden]\nmax_steps = 1"
 WIDTH = 80_000
 
 
+def record(values):
+    return goldens.Output.record([values], len(values.stored))
+
+
 def wide_case(project, text=""):
     weights = np.cos(np.arange(4 * WIDTH, dtype=np.float32) ** 1.1).reshape(4, WIDTH)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
@@ -57,13 +61,13 @@ def test_a_golden_from_before_the_limit_decides_what_it_can_and_says_what_it_can
 def test_errors_within_the_limit_never_fail_wherever_they_lie(share):
     random, scale = np.random.default_rng(0), Quantization(0.1)
     codes = random.integers(-100, 100, (3, 160_003)).astype(np.int8)
-    recorded = goldens.Output.record(Values(codes, None, scale))
+    recorded = record(Values(codes, None, scale))
     for start in range(0, 160_000, 16_000):
         scattered = codes + (random.random(codes.shape) < share).astype(np.int8)
         clustered = codes.copy()
         clustered[:, ::-1][:, start : start + int(share * 160_000)] += 1
         assert all(
-            recorded.check(Values(each, None, scale), Rule(max_steps=1)) for each in (scattered, clustered)
+            recorded.check([Values(each, None, scale)], Rule(max_steps=1)) for each in (scattered, clustered)
         )
 
 

@@ -15,7 +15,7 @@ from pycocotools.cocoeval import COCOeval
 from regression.cli import main
 from regression.targets.native.simulation import Simulator
 from regression.toolchains.standard import lanes
-from regression.verdict import carrying
+from regression.verdict import spread
 
 EXAMPLE = Path(__file__).parents[3] / "examples/detector"
 TWO = 'stages = ["float", "fixed"]\n'
@@ -151,6 +151,13 @@ def test_the_page_shows_what_was_lost_unless_pictures_are_off(project):
     assert all("base64," not in path.read_text() for path in page.parent.glob("*.*"))
 
 
+def test_a_lost_class_of_boxes_fails_within_the_limit_on_agreement(project):
+    detector(project, bottom="[tolerance.fixed.metrics]\nagreement.min = 0.1", labels="# labels")
+    project.tamper("fixed", 'result.fixed["head"][:, :, 6] = result.quantization["head"].zero_point')
+    assert project.run().ret == 1
+    assert "it loses class 2 (" in project.failures()
+
+
 def test_the_snr_is_shown_and_judged_only_where_it_is_stated(project):
     detector(project)
     # Cells with no object have boxes that nobody reads.
@@ -237,8 +244,8 @@ def test_the_example_runs_and_is_what_its_script_makes(tmp_path, capsys):
 
 
 def test_csim_carries_a_large_set_only_while_it_equals_fixed(project, monkeypatch):
-    monkeypatch.setattr(carrying, "_OWN_MACS", 0)
-    monkeypatch.setattr(carrying, "_LEAST_OWN_SAMPLES", 4)
+    monkeypatch.setattr(spread, "_OWN_MACS", 0)
+    monkeypatch.setattr(spread, "_LEAST_OWN_SAMPLES", 4)
     monkeypatch.setattr(lanes, "_LEAST_MACS_IN_A_SLICE", 1)
     case = detector(project) / "case.toml"
     case.write_text(case.read_text().replace('"fixed"]', '"fixed", "csim"]'))

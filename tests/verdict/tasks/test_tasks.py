@@ -78,6 +78,47 @@ def test_a_rare_yes_that_is_never_given_fails_though_most_decisions_agree(projec
     assert "the same answer" in project.failures()
 
 
+@pytest.mark.parametrize(
+    ("text", "size", "status"),
+    [
+        ('task = "classification"', 5, 1),
+        ('task = "classification"', 3, 0),
+        ('task = "classification"\ntolerance.fixed.metrics.agreement.min = 0.95', 5, 1),
+        ('task = "classification"\ntolerance.fixed.metrics.agreement.min = 0', 5, 0),
+        ('labels = "labels.npy"', 5, 1),
+    ],
+)
+def test_a_small_class_that_is_lost_fails_by_name(project, text, size, status):
+    classes = np.where(np.arange(500) < size, 3, np.arange(500) % 3)
+    text += '\nclasses = ["up", "down", "left", "stop"]'
+    folder = passing_through(project, np.eye(4)[classes], text, np.eye(4)[classes % 3])
+    np.save(folder / "labels.npy", classes)
+    assert project.run("--regression-strict").ret == status
+    assert ("it loses stop (5 of float's 5 samples)" in project.failures()) == bool(status)
+    assert ("it loses stop (3 of" in str(project.entry()["warnings"])) == (size == 3)
+
+
+def test_one_lost_class_among_many_in_masks_fails(project):
+    masks = np.tile(np.arange(256).reshape(16, 16) // 16, (6, 1, 1, 1))
+    passing_through(project, masks, 'task = "segmentation"', np.where(masks == 9, 8, masks))
+    assert project.run().ret == 1
+    assert measured(project)["agreement"] > 0.9
+    assert "it loses class 9 (6 of float's 6 masks)" in project.failures()
+
+
+@pytest.mark.parametrize(("spoilt", "status"), [("z", 1), ("y", 0)])
+def test_an_output_that_postprocess_ignores_keeps_its_default_snr(project, spoilt, status):
+    nodes = [helper.make_node("Relu", ["x"], ["y"]), helper.make_node("Add", ["x", "x"], ["z"])]
+    model = assemble(nodes, {"x": [1, 4]}, {"y": [1, 4], "z": [1, 4]})
+    project.case(text='task = "embedding"\npostprocess = "own.py"', model=model, stages=TWO)
+    project.write("cases/net/own.py", "def postprocess(outputs):\n    y, z = outputs.values()\n    return y")
+    project.tamper(
+        "fixed", f'result = regression.Result(floats=result.floats); result.floats["{spoilt}"] /= 2'
+    )
+    assert project.run().ret == status
+    assert ("output 'z': SNR is" in project.failures()) == bool(status)
+
+
 def test_a_stated_limit_that_chance_may_have_broken_fails_a_strict_run(project):
     text = 'labels = "labels.npy"\ntask = "classification"\ntolerance.fixed.metrics.accuracy.max_drop = 0.01'
     classifier(project, 30, 1, text)
@@ -230,6 +271,26 @@ def test_a_figure_that_a_test_records_has_limits_and_a_place(project, value, opt
     assert project.entry()["lower_is_better"] == ["delay"]
     assert ("beyond max_rise = 1" in project.failures()) == bool(status)
     assert project.run("--regression-strict", only="test_inference").ret == 0
+
+
+@pytest.mark.parametrize("file", ["test_a_first.py", "test_z_last.py"])
+def test_a_golden_keeps_a_recorded_figure_that_the_case_holds_to_it(project, file):
+    project.case(text="tolerance.golden.metrics.delay.max_rise = 1", stages=TWO, golden=True)
+
+    def run(delay, *options):
+        project.write(
+            f"cases/{file}", f'def test_delay(model_case): model_case.record("fixed", "delay", {delay})'
+        )
+        return project.run("--regression-strict", *options, only=None)
+
+    assert run(5, "--regression-update").ret == run(5.5).ret == 0
+    assert run(7.25).ret == 1
+    assert "fixed against its golden: delay rose by 2.25" in project.failures()
+    run(7.125, "--regression-update").stdout.fnmatch_lines(["*| updated | fixed delay: 5 -> 7.125 *"])
+    assert run(8).ret == 0
+    (project.path / "cases" / file).unlink()
+    assert project.run(only=None).ret == 1
+    assert "golden has a limit on 'delay', which nothing measured" in project.failures()
 
 
 @pytest.mark.parametrize(
