@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ class Node:
     def on_host(self) -> bool:
         return self.op in HOST_OPS
 
+    def changed(self, attrs: Mapping[str, Any] | None = None, **arrays: Array) -> Node:
+        """A copy with these attributes and arrays in place of its own."""
+        return replace(self, attrs={**self.attrs, **(attrs or {})}, arrays={**self.arrays, **arrays})
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -72,6 +77,11 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        """The node that makes each tensor, in the order of execution."""
+        return {name: node for node in self.nodes for name in node.outputs}
 
     @property
     def elements(self) -> int:

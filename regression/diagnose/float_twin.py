@@ -9,16 +9,18 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from regression import frontends
+from regression.core import pairing
 from regression.core.compare import snr_db
 from regression.core.result import Array
-from regression.diagnose.spans import channel_axis
-from regression.graph import Graph, Node, ops
+from regression.diagnose.spans import channel_axis, only_passes_on
+from regression.graph import Graph, Node, ops, sharing
 from regression.graph.traits import Trait, has
 from regression.model import Model
 from regression.model.interface import twin_names
 
-# ONNX Runtime's quantiser keeps the float tensor's name before these.
+# ONNX Runtime's quantiser makes several tensors of one, and keeps its name before these.
 _SUFFIX = re.compile(r"(_(Quantize|Dequantize)Linear(_Output|_Input)?|_quantized)+$")
+_FUSED = ("requantize", "quantize", "affine", "add", "mul", "reshape")
 _SAME_WEIGHTS, _SAME_GAIN = 0.9, 0.1
 
 
@@ -27,38 +29,26 @@ class _Layers:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._producers = {name: node for node in graph.nodes for name in node.outputs}
-        self._readers: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for name in self._variables(node):
-                self._readers[name].append(node)
+        self._readers = sharing.readers(graph)
         self.ends: dict[Node, str] = {}
         followers: set[Node] = set()
         for node in graph.nodes:
-            if node.outputs and node not in followers and not self.only_passes_on(node):
+            if node.outputs and node not in followers and not only_passes_on(node):
                 chain = [node, *self._followers(node)]
                 followers.update(chain[1:])
                 self.ends[node] = chain[-1].outputs[0]
 
-    def _variables(self, node: Node) -> list[str]:
-        return [name for name in dict.fromkeys(node.inputs) if self.graph.tensors[name].data is None]
-
-    def only_passes_on(self, node: Node) -> bool:
-        moves = has(node.op, Trait.MOVES) or node.op in ("requantize", "quantize")
-        return moves and len(node.inputs) == 1
-
     def _followers(self, node: Node) -> Iterator[Node]:
         """A bias, a batch norm, a clamp or a change of scale."""
-        while (
-            len(readers := self._readers[node.outputs[0]]) == 1 and node.outputs[0] not in self.graph.outputs
-        ):
-            before, node = self.graph.tensors[node.outputs[0]], readers[0]
-            elementwise = node.op in ("requantize", "quantize", "affine", "add", "mul", "reshape")
-            if not elementwise or len(self._variables(node)) > 1:
+        tensors, name = self.graph.tensors, node.outputs[0]
+        while len(readers := set(self._readers[name])) == 1 and name not in self.graph.outputs:
+            [node] = readers
+            if node.op not in _FUSED or tensors[node.outputs[0]].shape != tensors[name].shape:
                 return
-            if self.graph.tensors[node.outputs[0]].shape != before.shape:
+            if any(each != name and tensors[each].data is None for each in node.inputs):
                 return
             yield node
+            name = node.outputs[0]
 
     def kind(self, node: Node) -> tuple[str, int, int]:
         op = node.file_op.lower().replace("_", "") if node.on_host else node.op
@@ -69,7 +59,7 @@ class _Layers:
         """The nearest paired nodes upstream, by the numbers that both graphs share."""
         found, seen, waiting = set(), set(), list(node.inputs)
         while waiting:
-            producer = self._producers.get(waiting.pop())
+            producer = self.graph.producers.get(waiting.pop())
             if producer and producer in numbers:
                 found.add(numbers[producer])
             elif producer and producer not in seen:
@@ -168,18 +158,17 @@ def paired(
     graph, (twin, outputs) = model.source_graph, _twin_graph(model)
     mine, other = _Layers(graph), _Layers(twin)
     pairs = _by_structure(mine, other)
-    names = {name: _SUFFIX.sub("", name) for name in graph.tensors if name not in known}
-    names |= {
-        mine.ends[node]: outputs.get(other.ends[each], other.ends[each]) for node, each in pairs.items()
-    }
+    stems = {name: _SUFFIX.sub("", name) for name, each in graph.tensors.items() if each.data is None}
+    ends = {other.ends[theirs]: stems[mine.ends[ours]] for ours, theirs in pairs.items()}
+    stated = {outputs.get(theirs, theirs): ours for theirs, ours in ends.items()}
+    partners = {ours: theirs for theirs, ours in pairing.pair(floats, stems.values(), stated=stated).items()}
     reals, gains = dict(known), _gains(graph, pairs)
-    for name, theirs in names.items():
-        tensor = graph.tensors[name]
-        if theirs in floats and tensor.data is None and name not in graph.outputs:
-            values = _arranged(floats[theirs], tensor.shape, fixed.get(name))
+    for name, stem in stems.items():
+        if stem in partners and name not in graph.outputs:
+            values = _arranged(floats[partners[stem]], graph.tensors[name].shape, fixed.get(name))
             if values is not None:
                 reals[name] = _scaled(values, gains.get(name), channel_axis(graph, name))
-    for node in filter(mine.only_passes_on, graph.nodes):
+    for node in filter(only_passes_on, graph.nodes):
         source, result = node.inputs[0], node.outputs[0]
         if source in reals and result not in graph.outputs and result not in mine.ends.values():
             reals[result] = reals[source] if node.on_host else ops.run_float(node, graph, [reals[source]])[0]

@@ -5,7 +5,9 @@ Every passing run makes this table, so it imports nothing that only a mismatch n
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from regression.core.entry import LayerEntry
 from regression.core.errors import RegressionError
 from regression.core.feeding import to_real, to_stored
 from regression.core.result import Array, Result
+from regression.core.trace import Trace
 from regression.diagnose import spans
 from regression.graph import Graph, Node, Tensor, ops
 from regression.graph.ops.host import is_stateful
@@ -36,17 +39,16 @@ def layer_table(model: Model, float_dump: Result | None, fixed_dump: Result | No
     if built is None or built.graph is None:
         return _with_added_noise(_by_name(model, float_dump, fixed_dump), file_graph(model))
     graph = built.graph
-    variables = {name: each for name, each in graph.tensors.items() if each.data is None}
-    reals = {
-        name: found
-        for name, each in variables.items()
-        if (found := real_values(float_dump, each)) is not None
-    }
+    reals, fixed = (_real_tensors(dump, graph, graph.tensors) for dump in (float_dump, fixed_dump))
     if float_dump and model.float_path != model.path:
-        reals = _with_twin(model, float_dump, fixed_dump, variables, reals)
+        from regression.diagnose import float_twin
+
+        # A float model that only its runtime can read still gives the outputs.
+        with contextlib.suppress(RegressionError):
+            reals = float_twin.paired(model, float_dump.floats, fixed, reals)
     # Calibration leaves out what no reader can tell apart. That is neither noise nor saturation.
     visibility = Visibility(graph)
-    reals = {name: visibility.seen(name, values) for name, values in reals.items()}
+    reals = {name: visibility.seen(name, values) for name, values in reals.items() if name in graph.tensors}
     isolated = {span.output: span for span in spans.spans(graph, reals, reals)}
     layers = []
     for node in graph.nodes:
@@ -55,8 +57,8 @@ def layer_table(model: Model, float_dump: Result | None, fixed_dump: Result | No
         tensor = graph.tensors[node.outputs[0]]
         layer = _entry(node, graph)
         if (real := reals.get(tensor.name)) is not None:
-            if (fixed := real_values(fixed_dump, tensor, len(real))) is not None:
-                layer["snr_db"] = _snr(real, visibility.seen(tensor.name, fixed))
+            if tensor.name in fixed:
+                layer["snr_db"] = _snr(real, visibility.seen(tensor.name, fixed[tensor.name]))
             if (alone := _alone(graph, isolated[tensor.name], reals)) is not None:
                 layer["isolated_snr_db"] = _snr(real, visibility.seen(tensor.name, alone))
                 if note := _lost_activation(real, alone):
@@ -65,25 +67,6 @@ def layer_table(model: Model, float_dump: Result | None, fixed_dump: Result | No
                 layer["saturation"] = _saturation(real, tensor)
         layers.append(layer)
     return layers
-
-
-def _with_twin(
-    model: Model,
-    float_dump: Result,
-    fixed_dump: Result | None,
-    variables: dict[str, Tensor],
-    known: dict[str, Array],
-) -> dict[str, Array]:
-    from regression.diagnose import float_twin
-
-    fixed = {
-        name: real for name, each in variables.items() if (real := real_values(fixed_dump, each)) is not None
-    }
-    try:
-        found = float_twin.paired(model, float_dump.floats, fixed, known)
-    except RegressionError:  # A float model that only its runtime can read still gives the outputs.
-        return known
-    return {name: each for name, each in found.items() if name in variables}
 
 
 def _lost_activation(real: Array, alone: Array) -> str | None:
@@ -113,12 +96,23 @@ def _entry(node: Node, graph: Graph) -> LayerEntry:
     )
 
 
-def real_values(dump: Result | None, tensor: Tensor, samples: int | None = None) -> Array | None:
+def real_values(dump: Result | None, tensor: Tensor) -> Array | None:
     """A float twin may have a tensor of the same name that is something else, so the shape must fit."""
     values = Values.of(dump, tensor.name) if dump and not tensor.internal else Values()
     if values.stored is None or values.stored.shape[1:] != tensor.shape or not values.stored.size:
         return None
-    return (values.first(samples) if samples else values).real()
+    return values.real()
+
+
+def _real_tensors(dump: Result | None, graph: Graph, names: Iterable[str]) -> dict[str, Array]:
+    variables = [graph.tensors[name] for name in names if graph.tensors[name].data is None]
+    return {each.name: values for each in variables if (values := real_values(dump, each)) is not None}
+
+
+def shown_in_float(graph: Graph, stage: Trace, names: Iterable[str]) -> dict[str, Array]:
+    """What a stage was fed, and those of these tensors that it shows, for a replay of the file's nodes."""
+    fed = {name: to_real(values, graph.tensors[name]) for name, values in stage.inputs.items()}
+    return fed | _real_tensors(stage.result, graph, names)
 
 
 def _snr(expected: Array, actual: Array) -> float | None:
@@ -133,7 +127,7 @@ def _alone(graph: Graph, span: spans.Span, reals: dict[str, Array]) -> Array | N
         return None
     try:
         operands = {name: to_stored(reals[name], graph.tensors[name]) for name in span.inputs}
-        return to_real(spans.run(graph, span, operands)[span.output], graph.tensors[span.output])
+        return to_real(spans.run(graph, span, operands), graph.tensors[span.output])
     except RegressionError:
         return None
 
@@ -212,13 +206,8 @@ def _noise(layer: LayerEntry) -> float:
 def _sources(measured: list[str], graph: Graph | None) -> dict[str, set[str]]:
     """For each measured tensor, the nearest measured ones that it is made from. With no graph, the last."""
     sources = {name: set(measured[max(position - 1, 0) : position]) for position, name in enumerate(measured)}
-    reaching: dict[str, set[str]] = {}
-    for node in graph.nodes if graph else ():
-        before = set[str]().union(*(reaching.get(name, ()) for name in node.inputs))
-        for name in node.outputs:
-            reaching[name] = {name} if name in sources else before
-            if name in sources:
-                sources[name] = before
+    for span in spans.spans(graph, sources, sources) if graph else ():
+        sources[span.output] = sources.keys() & span.inputs
     return sources
 
 

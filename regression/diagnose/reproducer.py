@@ -5,10 +5,12 @@ from __future__ import annotations
 import glob
 import re
 import shutil
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomlkit
 
 from regression import frontends
@@ -19,13 +21,14 @@ from regression.core.result import Result, Tensors
 from regression.core.trace import Trace
 from regression.diagnose import spans
 from regression.diagnose.divergence import Divergence
+from regression.diagnose.evidence import Rerun
 from regression.diagnose.location import Inquiry
-from regression.diagnose.reruns import Rerun
 from regression.formats import dumps
 from regression.graph import Graph, store
 from regression.model import Model, contract, cutting
 from regression.model.checking import without_unread
 from regression.model.kernels import SOURCE_SUFFIXES, by_node
+from regression.samples import SampleSet
 
 
 def write(
@@ -69,7 +72,10 @@ def write(
     else:
         live = graph is not None and _write_live(folder, model, stage.name, graph, case)
     if graph:
-        _write_recorded(folder, stage.name, graph)
+        store.save(graph, folder / "node.npz")
+        slot = "csim" if stage.name == "fixed" else stage.name
+        recorded = {"backends": {slot: {"use": "dump", "path": "actual.npz"}}}
+        _write_case(folder / "case.toml", ["fixed", slot], recorded)
     is_ours = live and stage.backend is not None
     if graph and not (is_cut or is_ours) and model.description.quantized and cutting.can_cut(model):
         _write_part(folder, model, graph, operands)
@@ -97,15 +103,6 @@ def _write_case(path: Path, stages: list[str], keys: Mapping[str, Any]) -> None:
     case["samples"] = {stages[-1]: "all"}
     case |= {key: value for key, value in keys.items() if value not in ([], {})}
     path.write_text(tomlkit.dumps(masked(case)), encoding="utf-8")
-
-
-def _write_recorded(folder: Path, stage: str, graph: Graph) -> None:
-    """`case.toml` replays what the stage gave."""
-    store.save(graph, folder / "node.npz")
-    slot = "csim" if stage == "fixed" else stage
-    _write_case(
-        folder / "case.toml", ["fixed", slot], {"backends": {slot: {"use": "dump", "path": "actual.npz"}}}
-    )
 
 
 def _write_live(folder: Path, model: Model, stage: str, graph: Graph, case: Mapping[str, Any]) -> bool:
@@ -137,7 +134,7 @@ def _write_model(folder: Path, stage: Rerun, trace: Trace, case: Mapping[str, An
     dumps.save(Result(fixed=samples), folder / "samples.npz")
     keys: dict[str, Any] = {"model": file_name(model), "inputs": "samples.npz", "platforms": [model.platform]}
     if not model.description.quantized and model.calibration:
-        dumps.save(Result(fixed=model.calibration), folder / "calibration.npz")
+        _save_in_batches(SampleSet.of(model.calibration), folder / "calibration.npz")
         keys |= {"calibration": "calibration.npz", "calibration_method": model.calibration_method}
     if not (backend := stage.backend):
         return False
@@ -149,6 +146,18 @@ def _write_model(folder: Path, stage: Rerun, trace: Trace, case: Mapping[str, An
         keys["state"] = {}
     _write_case(folder / "live.toml", [stage.name], without_unread(keys, model.chip, [stage.name]))
     return True
+
+
+def _save_in_batches(samples: SampleSet, path: Path) -> None:
+    """As `numpy.savez` would, if they fitted in memory."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, column in samples.columns.items():
+            shape = (len(column), *column.first.shape[1:])
+            header = {"descr": column.first.dtype.str, "fortran_order": False, "shape": shape}
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                for batch in SampleSet({name: column}).batches():
+                    file.write(batch[name].tobytes())
 
 
 def _write_part(folder: Path, model: Model, graph: Graph, operands: Tensors) -> None:
@@ -163,10 +172,8 @@ def _write_part(folder: Path, model: Model, graph: Graph, operands: Tensors) -> 
         return
     samples = {}
     for port in frontends.describe(path).inputs:
-        codes = operands[fed[port.name]]
-        samples[port.name] = (
-            to_real(codes, graph.tensors[fed[port.name]]) if port.dtype.kind == "f" else codes
-        )
+        codes, tensor = operands[fed[port.name]], graph.tensors[fed[port.name]]
+        samples[port.name] = to_real(codes, tensor) if port.dtype.kind == "f" else codes
     dumps.save(Result(fixed=samples), folder / "samples.npz")
 
 

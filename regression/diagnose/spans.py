@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from regression.core.result import Array, Tensors
 from regression.graph import Graph, Node, ops
 from regression.graph.traits import Trait, has
+
+_Compute = Callable[[Node, Graph, Sequence[Array]], list[Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +55,12 @@ def operands(graph: Graph, node: Node, values: Tensors) -> list[Array]:
     ]
 
 
-def run(graph: Graph, span: Span, inputs: Tensors) -> dict[str, Array]:
-    """Every tensor of a span of an integer graph, as the reference computes it."""
+def run(graph: Graph, span: Span, inputs: Tensors, compute: _Compute = ops.run_integer) -> Array:
+    """The span's output, by default as the reference computes an integer graph."""
     values = dict(inputs)
     for node in span.nodes:
-        values.update(
-            zip(node.outputs, ops.run_integer(node, graph, operands(graph, node, values)), strict=True)
-        )
-    return values
+        values.update(zip(node.outputs, compute(node, graph, operands(graph, node, values)), strict=True))
+    return values[span.output]
 
 
 def suspects(graph: Graph, span: Span) -> tuple[Node, ...]:
@@ -76,6 +76,11 @@ def suspects(graph: Graph, span: Span) -> tuple[Node, ...]:
         return node.op == "cpu" or not output.internal
 
     return tuple(filter(counts, span.nodes)) or span.nodes[-1:]
+
+
+def only_passes_on(node: Node) -> bool:
+    """Whether the node moves its one input, or gives it another scale."""
+    return len(node.inputs) == 1 and (has(node.op, Trait.MOVES) or node.op in ("requantize", "quantize"))
 
 
 def subgraph(graph: Graph, parts: Collection[Span]) -> Graph:
@@ -100,9 +105,8 @@ def graph_cost(graph: Graph) -> int:
 
 def channel_axis(graph: Graph, name: str) -> int | None:
     """The axis of channels, from the nearest node upstream that has a notion of them."""
-    producer = {output: node for node in graph.nodes for output in node.outputs}
     rank = len(graph.tensors[name].shape)
-    while (node := producer.get(name)) and len(graph.tensors[name].shape) == rank:
+    while (node := graph.producers.get(name)) and len(graph.tensors[name].shape) == rank:
         if "channels_last" in node.attrs or has(node.op, Trait.WEIGHTED):
             return rank - 1 if node.attrs.get("channels_last", True) else 1
         if node.op in ("reshape", "strided", "cpu") or not node.inputs:

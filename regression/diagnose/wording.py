@@ -13,7 +13,7 @@ import tomlkit
 from regression.core import phrases
 from regression.core.entry import DivergenceEntry
 from regression.core.phrases import short
-from regression.diagnose import causes, places
+from regression.diagnose import appearance, causes
 from regression.diagnose.cutting.narrowing import Narrowed
 from regression.diagnose.divergence import Divergence, Suspects
 from regression.diagnose.evidence import has_layers
@@ -31,7 +31,7 @@ def entries(narrowed: Narrowed) -> list[DivergenceEntry]:
         if index == 0 and narrowed.found_alone:  # A cut's samples are numbered from the whole trace's first.
             entry["sample"] += narrowed.found_alone.trace.start
         if index < _MOST_HEAT_MAPS and divergence.tensor.aligned is not None:
-            entry["heat_map"], entry["heat_map_axes"] = places.heat_map(divergence.tensor)
+            entry["heat_map"], entry["heat_map_axes"] = appearance.heat_map(divergence.tensor)
         if (table := divergence.explanation.platform) and (index == 0 or not narrowed.found_alone):
             entry["platform_toml"] = chip_toml(whole.model.number_format, table)
         found.append(entry)
@@ -40,9 +40,9 @@ def entries(narrowed: Narrowed) -> list[DivergenceEntry]:
 
 def _entry(divergence: Divergence, stage: str, *, is_first: bool) -> DivergenceEntry:
     tensor, node, explanation = divergence.tensor, divergence.node, divergence.explanation
-    place = None if divergence.causes else places.confinement(tensor)
+    place = None if divergence.causes else appearance.confinement(tensor)
     # Where the errors lie says nothing more about a mistake around the model.
-    facts = [] if divergence.is_integration_mistake else places.describe(tensor)
+    facts = [] if divergence.is_integration_mistake else appearance.describe(tensor)
     entry = DivergenceEntry(
         stage=stage,
         node=node.name if node else tensor.name,

@@ -9,23 +9,28 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from regression.core.compare import Rule, Values, compare, snr_db
+from regression.core.compare.tolerance import GOOD_SNR_DB
 from regression.core.phrases import shortened
 from regression.core.progress import progress
-from regression.core.result import Array, Origin, Tensors
+from regression.core.result import Array, Origin, Result, Tensors
 from regression.core.trace import Trace, same
+from regression.diagnose.divergence import in_units
+from regression.diagnose.evidence import Rerun, RerunError
+from regression.diagnose.location import Inquiry
 from regression.diagnose.mismatch import Budget
-from regression.diagnose.reruns import Rerun, RerunError
-from regression.diagnose.units import in_units
 from regression.graph.ops.execute import float_batches
 from regression.model import Model, cutting
-from regression.samples.sample_set import SampleSet
+from regression.samples.sample_set import Column, Piece, SampleSet
+from regression.samples.spool import Spool, Stored
 
 _GROSS_BELOW_DB, _GROSS_SHARE = 30, 0.75
 _LONGEST_REASON = 200
+_AGAINST_FLOAT = Rule(min_snr_db=GOOD_SNR_DB)
 
 
 class NoAnswerError(Exception):
@@ -76,27 +81,28 @@ class Cut:
         return self.fails and other.fails and same(*(np.argwhere(each._wrong) for each in (self, other)))
 
 
+def _reference_layers(inquiry: Inquiry) -> Trace | None:
+    """The reference on the inquiry's samples, with all that it shows."""
+    model, inputs, reference = inquiry.model, inquiry.trace.inputs, inquiry.evidence.reference
+    if inquiry.isolation and reference.name != "float":
+        return Trace(inputs, Result(fixed=model.execute(inputs, 2), quantization=model.quantization))
+    return reference.try_run(inputs)
+
+
 class CutBench(contextlib.ExitStack):
-    """Cuts of one model, run on the samples of `whole`. Their files and builds last until it is closed.
+    """Cuts of the inquiry's model, run on its trace's samples. Their files and builds last until closed."""
 
-    `whole` is the stage's result on the whole model, and `layers` the reference's, with all that it shows.
-    """
-
-    def __init__(
-        self, stage: Rerun, reference: str, whole: Trace, layers: Trace | None, rule: Rule, budget: Budget
-    ) -> None:
+    def __init__(self, inquiry: Inquiry, budget: Budget) -> None:
         super().__init__()
-        self.model, self.stage, self.reference, self.rule = stage.model, stage.name, reference, rule
-        self._whole, self._layers, self._budget = whole, layers, budget
+        self.model, self._whole, self._budget = inquiry.model, inquiry.trace, budget
+        self.stage, self.reference = inquiry.evidence.stage.name, inquiry.evidence.reference.name
+        self.rule = inquiry.rule or (_AGAINST_FLOAT if self.reference == "float" else Rule())
+        self._layers = _reference_layers(inquiry)
         self._deadline = time.monotonic() + budget.seconds
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="regression-cuts-")))
-        label = f"locating the fault in {stage.name}"
+        label = f"locating the fault in {self.stage}"
         self._advance = self.enter_context(progress(label, budget.builds, "cut"))
         self.builds = 0
-
-    @property
-    def builds_left(self) -> int:
-        return self._budget.builds - self.builds
 
     @cached_property
     def _cutter(self) -> cutting.Cutter:
@@ -107,7 +113,7 @@ class CutBench(contextlib.ExitStack):
 
         With `may_repeat`, the tensor can rightly hold the same values as an output of the whole model.
         """
-        if self.builds_left <= 0:
+        if self.builds >= self._budget.builds:
             raise NoAnswerError(f"all {self._budget.builds} of `bisect_builds` are spent", final=True)
         if time.monotonic() > self._deadline:
             raise NoAnswerError(f"its {self._budget.seconds:.3g} s are spent (`bisect_seconds`)", final=True)
@@ -178,24 +184,25 @@ class CutBench(contextlib.ExitStack):
         shape = (len(self._whole.samples), *self.model.source_graph.tensors[name].shape)
         if shown.stored is not None and shown.stored.shape == shape:
             return shown
-        return Values(None, self._in_float(self._whole.inputs, [name])[name])
+        return Values(None, self._in_float(SampleSet.of(self._whole.inputs), [name])[name][:])
 
-    def _in_float(self, inputs: Tensors, names: Collection[str]) -> dict[str, Array]:
-        model = self.model
-        batches = float_batches(model.source_graph, inputs, model.state, model.streaming)
-        kept = [{name: each[name] for name in names} for each in batches]
-        return {name: np.concatenate([each[name] for each in kept]) for name in names}
+    def _in_float(self, samples: SampleSet, names: Collection[str]) -> dict[str, Column]:
+        """A layer's values on a whole calibration set may not fit in memory, so they spill into a file."""
+        model, spool = self.model, Spool()
+        pieces: dict[str, list[Piece]] = {name: [] for name in names}
+        inputs = cast(Tensors, samples.columns)
+        for batch in float_batches(model.source_graph, inputs, model.state, model.streaming):
+            for name, kept in pieces.items():
+                kept.append(_piece(len(batch[name]), spool.keep(batch[name])))
+        return {name: Column(name, kept) for name, kept in pieces.items()}
 
     def _calibration(self, fed: Mapping[str, str]) -> Tensors:
         """What the cut's inputs hold while the whole model is calibrated, so it finds the same scales."""
-        given = self.model.calibration
-        if not given:
+        if not (given := SampleSet.of(self.model.calibration)):
             return {}
-        if all(name in given and name not in self.model.state for name in fed.values()):
-            columns = SampleSet.of(given).columns
-            return SampleSet({port: columns[name] for port, name in fed.items()})
-        values = self._in_float(given, fed.values())
-        return {port: values[name] for port, name in fed.items()}
+        is_given = all(name in given and name not in self.model.state for name in fed.values())
+        columns = given.columns if is_given else self._in_float(given, fed.values())
+        return SampleSet({port: columns[name] for port, name in fed.items()})
 
     def changes(self, cut: Cut) -> str | None:
         """How the cut was quantised or computed otherwise than the same nodes in the whole model."""
@@ -215,3 +222,7 @@ class CutBench(contextlib.ExitStack):
                     "so it was fused or calibrated otherwise than the whole model."
                 )
         return None
+
+
+def _piece(count: int, stored: Stored) -> Piece:
+    return Piece(count, lambda rows: np.array(stored()[rows]))

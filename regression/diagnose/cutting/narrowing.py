@@ -6,7 +6,6 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from regression.core.compare import Rule
-from regression.core.compare.tolerance import GOOD_SNR_DB
 from regression.core.phrases import plural
 from regression.core.result import Result
 from regression.core.trace import Trace, same
@@ -15,8 +14,7 @@ from regression.diagnose.causes import Cause
 from regression.diagnose.cutting.bisection import Bisection
 from regression.diagnose.cutting.cuts import Cut, CutBench, NoAnswerError
 from regression.diagnose.divergence import Divergence, Explanation, Suspects
-from regression.diagnose.isolation import Isolation
-from regression.diagnose.location import Inquiry
+from regression.diagnose.location import Inquiry, Isolation
 from regression.diagnose.mismatch import Budget, Mismatch
 from regression.graph import Graph, Node
 from regression.model import cutting
@@ -25,7 +23,6 @@ from regression.model import cutting
 _NOT_IN_A_NODE = causes.INTEGRATION | {Cause.STALE, Cause.UNSTABLE, Cause.SWAPPED}
 # Moved or scaled values could as well come from the code around the model.
 _NOT_ARITHMETIC = _NOT_IN_A_NODE | {Cause.TRANSPOSED, Cause.PACKED, Cause.POWER_OF_TWO}
-_AGAINST_FLOAT = Rule(min_snr_db=GOOD_SNR_DB)
 
 
 @dataclass(frozen=True)
@@ -52,17 +49,10 @@ class Narrowed:
 
 def narrow(inquiry: Inquiry, budget: Budget, stack: contextlib.ExitStack) -> Narrowed:
     """Narrow the first divergence. The cuts last as long as `stack`."""
-    first, model, graph, whole = inquiry.divergences[0], inquiry.model, inquiry.graph, inquiry.trace
-    stage, reference = inquiry.evidence.stage, inquiry.evidence.reference
+    first, graph = inquiry.divergences[0], inquiry.graph
     if graph is None or not _is_worth_cutting(inquiry):
         return Narrowed(inquiry)
-    if inquiry.isolation and reference.name != "float":
-        codes = Result(fixed=model.execute(whole.inputs, 2), quantization=model.quantization)
-        layers: Trace | None = Trace(whole.inputs, codes)
-    else:
-        layers = reference.try_run(whole.inputs)
-    rule = inquiry.rule or (_AGAINST_FLOAT if reference.name == "float" else Rule())
-    bench = stack.enter_context(CutBench(stage, reference.name, whole, layers, rule, budget))
+    bench = stack.enter_context(CutBench(inquiry, budget))
     if len(first.suspects.nodes) == 1:
         return _check_the_feed(inquiry, bench, graph)
     bisection = Bisection(bench, graph, first.suspects.names, first.tensor.name)

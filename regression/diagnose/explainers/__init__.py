@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from regression.diagnose.divergence import Divergence, Explained
-from regression.diagnose.explainers import arithmetic, buffers, in_float, inputs, patterns, platforms, state
+from regression.diagnose.explainers import arithmetic, in_float, inputs, outputs, patterns, platforms, state
 from regression.diagnose.location import Inquiry
 
 Explainer = Callable[[Inquiry, Sequence[Divergence]], Explained]
@@ -23,7 +23,7 @@ EXPLAINERS: list[Explainer] = [
     patterns.changes_between_runs,
     inputs.rounding_of_an_input,
     inputs.feed_of_a_shown_input,
-    buffers.decoding_of_an_output,
+    outputs.decoding_of_an_output,
     # Patterns cost far less than a search through many nodes, but say less than a replay of one.
     patterns.after_many_nodes,
     arithmetic.other_arithmetic,

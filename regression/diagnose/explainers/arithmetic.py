@@ -18,13 +18,11 @@ from regression.core.trace import same, take
 from regression.diagnose import causes, spans
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation
+from regression.diagnose.evidence import SECOND
 from regression.diagnose.explainers import platforms, rounding_probes
 from regression.diagnose.explainers.hypotheses import Catalogue, Claim, Hypothesis, rule_of, simplest
-from regression.diagnose.explainers.replay import Agreement, replay_each
-from regression.diagnose.explainers.span_replay import SpanReplay
-from regression.diagnose.isolation import Isolation
-from regression.diagnose.location import Inquiry
-from regression.diagnose.reruns import SECOND
+from regression.diagnose.explainers.replay import Agreement, SpanReplay, replay_each
+from regression.diagnose.location import Inquiry, Isolation
 from regression.diagnose.spans import Span
 from regression.graph import Graph, Node
 
@@ -171,7 +169,7 @@ class _HypothesisSearch:
         if self._catalogue.suspects(span) < 2:
             yield np.arange(len(actual))
             return
-        expected = spans.run(self._graph, span, operands)[span.output]
+        expected = spans.run(self._graph, span, operands)
         order = np.argsort([same(*pair) for pair in zip(expected, actual, strict=False)], kind="stable")
         for rows in np.split(order, [1, 2, 4, *range(8, len(order), 8)]):
             if rows.size and self.work <= 2 * _WORK:

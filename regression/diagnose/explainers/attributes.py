@@ -57,20 +57,16 @@ def misreadings(bound: Operator, graph: Graph, *, real: bool = False) -> _Found:
     yield from _activations(bound, real)
 
 
-def _changed(node: Node, **attrs: Any) -> Node:
-    return dataclasses.replace(node, attrs={**node.attrs, **attrs})
-
-
 def _moved(bound: _Windowed, graph: Graph, attrs: dict[str, Any], real: bool) -> Node:
     """With other windows. A pool that leaves its padding out of the count goes on doing so."""
-    node = _changed(bound.node, **attrs)
+    node = bound.node.changed(attrs)
     if not isinstance(bound, AveragePool):
         return node
     divisor = bound.arrays["divisor"]
     if not np.array_equal(divisor.ravel(), _cells(bound).ravel()):
         return node
     counts = _cells(AveragePool(node, graph)).reshape(divisor.shape)
-    node = dataclasses.replace(node, arrays={**node.arrays, "divisor": counts})
+    node = node.changed(divisor=counts)
     return node if real else ops.with_rounding(node, graph, node.attrs["rounding"])
 
 
@@ -130,7 +126,7 @@ def _depth_multiplier(layer: Conv) -> _Found:
     others = {f"n mod {groups}": outputs % groups, "n, or the last": outputs.clip(max=groups - 1)}
     for words, sources in others.items():
         spread = partial(np.take, indices=sources, axis=1 + layer.output_axis())
-        yield Misreading(f"{text} {words}", _changed(layer.node, groups=len(outputs)), spread)
+        yield Misreading(f"{text} {words}", layer.node.changed({"groups": len(outputs)}), spread)
 
 
 def _activations(bound: Operator, real: bool) -> _Found:
@@ -146,7 +142,7 @@ def _activations(bound: Operator, real: bool) -> _Found:
     for name, ends in _ACTIVATIONS.items():
         clamp = list(ends) if real else _as_codes(ends, bound.output)
         if clamp[0] > low or clamp[1] < high:
-            yield Misreading(f"fused activation is read as {name}", _changed(bound.node, clamp=clamp))
+            yield Misreading(f"fused activation is read as {name}", bound.node.changed({"clamp": clamp}))
 
 
 def _as_codes(ends: Sequence[float], tensor: Tensor) -> Sequence[float]:

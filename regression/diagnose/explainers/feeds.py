@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from regression.diagnose.causes import Cause
 from regression.diagnose.explainers.patterns import permutations
 
 _MOST_COLOURS = 4
+_ALIGNMENTS = (4, 8, 16, 32, 64, 128)
 _IMAGENET = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
 # As (mean, deviation): the usual ways to bring pixels and sound to about -1 to 1 or 0 to 1.
 _NORMALISATIONS = (
@@ -65,10 +67,12 @@ def feeds(samples: Array, parameters: Quantization | None, channel_axis: int | N
     yield from _normalisations(shape, [axis for axis in few if shape[axis] == 3])
     if parameters:
         yield from _unquantised(parameters)
+    yield from _pitches(shape, parameters)
 
 
-def _rearranged(samples: Array, index: Array) -> Array:
-    return samples.reshape(len(samples), -1)[:, index].reshape(samples.shape)
+def _rearranged(samples: Array, index: Array, blank: Array | int = 0) -> Array:
+    """Each place gets the value at its `index`, or `blank` where that is -1."""
+    return np.where(index < 0, blank, samples.reshape(len(samples), -1)[:, index]).reshape(samples.shape)
 
 
 def _signs(samples: Array, parameters: Quantization | None) -> Iterator[WrongFeed]:
@@ -153,6 +157,59 @@ def _unquantised(parameters: Quantization) -> Iterator[WrongFeed]:
         "real values are cast, not quantised": partial(coded, divided=False, zero_points=0, rounded=np.trunc),
     }
     return (WrongFeed(Cause.INPUT_SCALED, text, slip) for text, slip in slips.items())
+
+
+def blanks(parameters: Quantization | None) -> dict[str, Array]:
+    """What a buffer that nothing wrote may hold, as a real value."""
+    found = {"zeros": np.zeros((), np.float32)}
+    if parameters and parameters.axis is None and parameters.zero_point:
+        found["zero bytes"] = parameters.dequantize(np.zeros(1, parameters.dtype))[0]
+    return found
+
+
+def _pitches(shape: tuple[int, ...], parameters: Quantization | None) -> Iterator[WrongFeed]:
+    """Rows that one side pads and the other does not."""
+    sizes = tuple(size for size in shape if size > 1)
+    index = np.arange(math.prod(sizes)).reshape(sizes)
+    # Each view is the elements in the order of the memory, as rows of pixels of channels.
+    views: list[Array] = [index.reshape(-1, sizes[-1], 1)] if len(sizes) > 1 else []
+    if len(sizes) == 3 and sizes[2] <= _MOST_COLOURS:
+        views = [index]
+    elif len(sizes) == 3 and sizes[0] <= _MOST_COLOURS:
+        views.append(index.transpose(1, 2, 0))
+    for view in views:
+        rows, width, channels = view.shape
+        row = width * channels
+        padded = {-(-row // unit) * unit for step in _ALIGNMENTS for unit in (step, step * channels)} - {row}
+        for pitch in sorted(each for each in padded if each <= 2 * row + _ALIGNMENTS[2]):
+            tight = np.pad(view.ravel(), (0, rows * pitch - view.size), constant_values=-1)
+            spaced = np.pad(view.reshape(rows, row), ((0, 0), (0, pitch - row)), constant_values=-1)
+            sources = {
+                "written with no padding, and read {} apart": tight.reshape(rows, pitch)[:, :row].ravel(),
+                "written {} apart, and read with no padding": spaced.ravel()[: view.size],
+            }
+            for side, source in sources.items():
+                text = f"its rows of {row} values are {side.format(pitch)}"
+                for blank in blanks(parameters).values():
+                    moved = partial(_rearranged, index=source[np.argsort(view.ravel())], blank=blank)
+                    yield WrongFeed(Cause.INPUT_PITCH, text, moved)
+
+
+def stale(count: int, *, at_end: bool, first: Array | None = None) -> WrongFeed:
+    """`count` values at one end are the sample's before. In the first they are `first`, or else right."""
+
+    def apply(samples: Array) -> Array:
+        flat = samples.reshape(len(samples), -1)
+        old = slice(flat.shape[1] - count, None) if at_end else slice(count)
+        result = flat.copy()
+        result[1:, old] = flat[:-1, old]
+        if first is not None:
+            result[0, old] = first
+        return result.reshape(samples.shape)
+
+    end = "last" if at_end else "first"
+    text = f"its {end} {count} values are the previous sample's, as when a cache is not cleaned"
+    return WrongFeed(Cause.INPUT_STALE, text, apply, subtle=True)
 
 
 def fitted(expected: Array, actual: Array, channel_axis: int | None) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from regression.core.result import Array
 from regression.diagnose import causes
-from regression.diagnose.explainers.span_replay import NodeKernel, Site
+from regression.diagnose.explainers.sites import NodeKernel, Site
 from regression.diagnose.explainers.variants import Variant, variants
 from regression.diagnose.spans import Span
 from regression.graph import Graph, Node, ops

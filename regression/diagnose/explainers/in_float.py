@@ -5,18 +5,18 @@ No such replay is exact, so only faults far larger than the noise of quantisatio
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from regression.core.feeding import to_real
 from regression.core.result import Array, Quantization
 from regression.core.trace import Trace
+from regression.diagnose import spans
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation, WrongTensor
 from regression.diagnose.explainers.attributes import Misreading, misreadings
 from regression.diagnose.explainers.replay import replay_each, rivals
+from regression.diagnose.layers import shown_in_float
 from regression.diagnose.location import Inquiry
 from regression.graph import Graph, Node, ops
 from regression.graph.ops.host import is_stateful
@@ -32,13 +32,15 @@ def fault_in_a_file_node(inquiry: Inquiry, divergences: Sequence[Divergence]) ->
 
 
 def _explain(tensor: WrongTensor, graph: Graph, trace: Trace) -> Explanation | None:
-    node = next((each for each in graph.nodes if each.outputs == (tensor.name,)), None)
+    node = graph.producers.get(tensor.name)
     if node is None or node.on_host or is_stateful(node) or tensor.aligned is None:
         return None
-    operands = [each for name in node.inputs if (each := _operand(name, graph, trace)) is not None]
+    variables = {name for name in node.inputs if graph.tensors[name].data is None}
+    given = shown_in_float(graph, trace, variables)
     actual = tensor.as_values(tensor.aligned).real().reshape(len(tensor.aligned), -1).astype(np.float64)
-    if len(operands) < len(node.inputs) or actual[0].size != graph.tensors[tensor.name].size:
+    if not variables <= given.keys() or actual[0].size != graph.tensors[tensor.name].size:
         return None
+    operands = spans.operands(graph, node, given)
 
     def rows(fault: Misreading) -> Array:
         [result] = ops.run_float(fault.node, graph, [fault.spread(operands[0]), *operands[1:]])
@@ -64,24 +66,12 @@ def _limits(parameters: Quantization | None, seen: Array) -> tuple[float, float]
     return low, high
 
 
-def _operand(name: str, graph: Graph, trace: Trace) -> Array | None:
-    """The stage's own input to the node, in real values."""
-    tensor = graph.tensors[name]
-    if tensor.data is not None:
-        return tensor.data[None]
-    if (shown := trace.values(name)).stored is not None:
-        return shown.real() if shown.stored.shape[1:] == tensor.shape else None
-    return to_real(trace.inputs[name], tensor) if name in trace.inputs else None
-
-
 def _faults(node: Node, graph: Graph) -> Iterator[tuple[Cause, Misreading]]:
     yield from ((Cause.ATTRIBUTE, each) for each in misreadings(ops.operator(node, graph), graph, real=True))
     low, high = node.attrs.get("clamp") or (None, None)
     clamps = {"of the fused activation": [None, None], "of the fused activation's upper limit": [low, None]}
     for words, clamp in clamps.items():
         if clamp != [low, high]:
-            unclamped = dataclasses.replace(node, attrs={**node.attrs, "clamp": clamp})
-            yield Cause.MISSING_CLAMP, Misreading(words, unclamped)
+            yield Cause.MISSING_CLAMP, Misreading(words, node.changed({"clamp": clamp}))
     if "bias" in node.arrays:
-        arrays = {**node.arrays, "bias": np.zeros_like(node.arrays["bias"])}
-        yield Cause.MISSING_BIAS, Misreading("", dataclasses.replace(node, arrays=arrays))
+        yield Cause.MISSING_BIAS, Misreading("", node.changed(bias=np.zeros_like(node.arrays["bias"])))

@@ -14,13 +14,12 @@ from regression.core.trace import same, take
 from regression.diagnose import causes
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation, WrongTensor
-from regression.diagnose.explainers import buffers, feeds
+from regression.diagnose.evidence import SECOND
+from regression.diagnose.explainers import feeds
 from regression.diagnose.explainers.feeds import WrongFeed
-from regression.diagnose.explainers.model_replay import ModelReplay
-from regression.diagnose.explainers.replay import MARGIN, Agreement, replay_each, rivals
+from regression.diagnose.explainers.replay import MARGIN, Agreement, ModelReplay, replay_each, rivals
 from regression.diagnose.explainers.variants import ROUND_ONCE
 from regression.diagnose.location import Inquiry
-from regression.diagnose.reruns import SECOND
 from regression.graph import Graph
 from regression.graph.traits import Trait, has
 
@@ -95,13 +94,13 @@ class _FeedSearch:
         self._replay, self._name, self._inputs = replay, name, replay.seen.inputs
         self._parameters = replay.model.quantization.get(name)
         self._axis = _channel_axis(replay.inquiry.graph, name)
+        self._samples = self._real(self._inputs)
         self._samples_left = _WORK // max(replay.sample_cost, 1)
 
     def _real(self, inputs: Tensors) -> Array:
         values = inputs[self._name]
-        return (
-            self._parameters.dequantize(values) if self._parameters and values.dtype.kind != "f" else values
-        )
+        is_codes = values.dtype.kind != "f"
+        return self._parameters.dequantize(values) if self._parameters and is_codes else values
 
     def _with(self, inputs: Tensors, real: Array) -> dict[str, Array]:
         dtype = inputs[self._name].dtype
@@ -114,12 +113,13 @@ class _FeedSearch:
     def _stored(self, inputs: Tensors) -> Array:
         return self._parameters.quantize(self._real(inputs)) if self._parameters else inputs[self._name]
 
+    def _flattens(self, feed: WrongFeed, inputs: Tensors) -> bool:
+        return np.unique(self._stored(self._fed(inputs, feed))).size == 1
+
     def _feeds(self) -> Iterator[WrongFeed]:
         """Those that change the samples, without any that only repeats an earlier one."""
         tried = {hash(self._stored(self._inputs).tobytes())}
-        real = self._real(self._inputs)
-        pitches = buffers.pitches(real.shape[1:], self._parameters) if real.dtype.kind == "f" else ()
-        for feed in itertools.chain(feeds.feeds(real, self._parameters, self._axis), pitches):
+        for feed in feeds.feeds(self._samples, self._parameters, self._axis):
             key = hash(self._stored(self._fed(self._inputs, feed)).tobytes())
             if key not in tried:
                 tried.add(key)
@@ -143,17 +143,18 @@ class _FeedSearch:
         named = self._named(found, in_any_node)
         return named if named and named.causes else self._absent(found) or named
 
+    def _exact_blanks(self) -> Iterator[tuple[str, Agreement]]:
+        for text, blank in feeds.blanks(self._parameters).items():
+            if (fit := self._compare_values(np.full_like(self._samples, blank))) and fit.is_exact:
+                yield text, fit
+
     def _absent(self, found: dict[WrongFeed, Agreement]) -> Explanation | None:
         """The stage gives one result for all samples, and that is the result of a blank input."""
-        real = self._real(self._inputs)
-        for text, blank in buffers.blanks(self._parameters).items():
-            fit = self._compare_values(np.full_like(real, blank))
+        for text, fit in self._exact_blanks():
             # An output buffer that nothing wrote is blank too, and says nothing of the input.
-            if fit and fit.is_exact and fit.is_flat and np.unique(fit.actual).size >= _LEAST_DISTINCT:
-                named, notes = (
-                    [Cause.INPUT_ABSENT],
-                    [f"the outputs are those of an input of {text}", str(fit)],
-                )
+            if fit.is_flat and np.unique(fit.actual).size >= _LEAST_DISTINCT:
+                named = [Cause.INPUT_ABSENT]
+                notes = [f"the outputs are those of an input of {text}", str(fit)]
                 # Only a stage that can run again shows whether a scaling flattened the input.
                 flattening = [feed for feed, other in found.items() if other.is_exact]
                 if flattening and self._replay.inquiry.evidence.stage.is_recording:
@@ -171,7 +172,7 @@ class _FeedSearch:
 
         @functools.cache
         def miss(at_end: bool, count: int) -> float:
-            rows = self._run_if_affordable(self._fed(few, buffers.stale(count, at_end=at_end)))
+            rows = self._run_if_affordable(self._fed(few, feeds.stale(count, at_end=at_end)))
             return np.inf if rows is None else float(np.square(rows - actual[: len(rows)])[1:].sum())
 
         lengths = {max(1, size >> power) for power in range(1, _STALE_HALVINGS)} | {3 * size // 4}
@@ -183,8 +184,8 @@ class _FeedSearch:
             near = (count, count // step * step, count - step, count + step)
             count = min((one for one in near if 0 < one < size), key=functools.partial(miss, at_end))
             step //= 2
-        firsts = [None, *buffers.blanks(self._parameters).values()]
-        return self._compare(buffers.stale(count, at_end=at_end, first=first) for first in firsts)
+        firsts = [None, *feeds.blanks(self._parameters).values()]
+        return self._compare(feeds.stale(count, at_end=at_end, first=first) for first in firsts)
 
     def _named(self, found: dict[WrongFeed, Agreement], in_any_node: bool) -> Explanation | None:
         for search in (self._partly_stale, functools.partial(self._fitted, in_any_node)):
@@ -231,7 +232,7 @@ class _FeedSearch:
 
     def _fitted(self, in_any_node: bool) -> dict[WrongFeed, Agreement]:
         """The gain and offset that fit best, in the fewest digits, if they leave next to nothing."""
-        real = self._real(self._inputs)
+        real = self._samples
         if real.dtype.kind != "f" or _is_normalised_inside(self._replay.inquiry.graph, self._name):
             return {}
         span = float(np.ptp(real))
@@ -290,11 +291,7 @@ class _FeedSearch:
 
     def _is_proof(self, agreement: Agreement) -> bool:
         """One result for all samples proves no feed if an input that never arrives gives that result too."""
-        if not agreement.is_proof or not agreement.is_flat:
-            return agreement.is_proof
-        real = self._real(self._inputs)
-        blanks = (np.full_like(real, blank) for blank in buffers.blanks(self._parameters).values())
-        return not any(found and found.is_exact for found in map(self._compare_values, blanks))
+        return agreement.is_proof and not (agreement.is_flat and any(self._exact_blanks()))
 
     def _proof_by_undoing(self, feed: WrongFeed, before: Agreement) -> Agreement | None:
         """Run the stage on samples that this mistake would put right. Flat results then vary again."""
@@ -303,7 +300,7 @@ class _FeedSearch:
         few = take(self._inputs, range(2 * _STEPS_IN_A_GLANCE))
         undone = self._with(few, feed.undo(self._real(few)))
         # Samples that are given as codes may have no room for that, and would arrive blank again.
-        if np.unique(self._stored(self._fed(undone, feed))).size == 1:
+        if self._flattens(feed, undone):
             return None
         replay = self._replay.on_other_samples(undone)
         after = _FeedSearch(replay, self._name)._compare([feed]).get(feed) if replay else None
@@ -350,15 +347,9 @@ class _FeedSearch:
         """An input that never arrives is blank too, so a scaling that blanks it must be proven by undoing."""
         if effect is None:
             return None
-        scalings = (
-            feed for feed in feeds.feeds(self._real(self._inputs), self._parameters, self._axis) if feed.undo
-        )
-        flattening = (
-            feed for feed in scalings if np.unique(self._stored(self._fed(self._inputs, feed))).size == 1
-        )
-        return next(
-            (feed for feed in itertools.islice(flattening, 3) if self._proof_by_undoing(feed, effect)), None
-        )
+        every = feeds.feeds(self._samples, self._parameters, self._axis)
+        flattening = [feed for feed in every if feed.undo and self._flattens(feed, self._inputs)]
+        return next((feed for feed in flattening[:3] if self._proof_by_undoing(feed, effect)), None)
 
 
 def _fitting(found: dict[WrongFeed, Agreement], in_any_node: bool) -> list[WrongFeed]:
@@ -383,10 +374,7 @@ def _is_normalised_inside(graph: Graph | None, name: str) -> bool:
 
 def _channel_axis(graph: Graph | None, name: str) -> int | None:
     """As the first layer with a notion of channels has it, if the input reaches that one in its own shape."""
-    for node in graph.nodes if graph else ():
-        assert graph is not None
-        shape = graph.tensors[name].shape
-        if "channels_last" in node.attrs:
-            fits = graph.tensors[node.inputs[0]].shape == shape
-            return (len(shape) - 1 if node.attrs["channels_last"] else 1) if fits else None
-    return None
+    node = next((each for each in graph.nodes if "channels_last" in each.attrs), None) if graph else None
+    if not (graph and node) or graph.tensors[node.inputs[0]].shape != graph.tensors[name].shape:
+        return None
+    return len(graph.tensors[name].shape) - 1 if node.attrs["channels_last"] else 1

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from regression.core.result import Array, Tensors
+from regression.core.trace import Trace
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation
 from regression.diagnose.explainers.hypotheses import Claim, rule_of
-from regression.diagnose.explainers.replay import replay_each
-from regression.diagnose.isolation import Isolation
+from regression.diagnose.explainers.replay import ModelReplay
 from regression.diagnose.location import Inquiry
-from regression.graph import Graph, lowering, ops, platforms
-from regression.graph.ops.execute import execute
+from regression.graph import lowering, ops, platforms
 from regression.model import Model
 
 
@@ -29,35 +25,27 @@ def other_kernels(inquiry: Inquiry, divergences: Sequence[Divergence]) -> Explai
     usual = (model.number_format.kernels, platforms.Platform.kernels)
     others = [each for each in map(platforms.resolve, platforms.NAMES) if each.kernels not in usual]
     graphs = {platform.name: lowering.lower(model.source_graph, platform, {}) for platform in others}
-    graphs = _reproducing(graphs, inquiry.isolation)
-    if graphs and (more := next(inquiry.evidence.further(inquiry.trace), None)):
-        graphs = _reproducing(graphs, Isolation(model, more))
-    if not graphs:
+    names = list(inquiry.isolation.shown)
+
+    def reproducing(candidates: Iterable[str], trace: Trace) -> list[str]:
+        replay = ModelReplay(inquiry, names, trace)
+        fits = replay.compare(
+            candidates,
+            lambda name: replay.run_graph(graphs[name], trace.inputs, model.state, model.streaming),
+        )
+        return [name for name, fit in fits.items() if fit.reproduces]
+
+    fitting = reproducing(graphs, inquiry.trace)
+    if fitting and (more := next(inquiry.evidence.further(inquiry.trace), None)):
+        fitting = reproducing(fitting, more)
+    if not fitting:
         return
-    name = next(iter(graphs))
-    note, table = f"the platform {name!r} reproduces it bit for bit", {"base": name}
+    note, table = f"the platform {fitting[0]!r} reproduces it bit for bit", {"base": fitting[0]}
     for divergence in inquiry.divergences:
         if divergence in divergences:
             yield divergence, Explanation.of(Cause.LITERT_KERNEL, note, platform=table)
         else:
             yield divergence, Explanation(platform=table)
-
-
-def _reproducing(graphs: dict[str, Graph], isolation: Isolation) -> dict[str, Graph]:
-    model, shown = isolation.model, isolation.shown
-    codes = model.quantize_inputs(isolation.trace.inputs)
-
-    def joined(tensors: Tensors) -> Array:
-        return np.concatenate([tensors[name].ravel() for name in shown])
-
-    def predict(platform: str) -> Array | None:
-        tensors = execute(graphs[platform], codes, None, 2, model.state, streaming=model.streaming)
-        return joined(tensors) if shown.keys() <= tensors.keys() else None
-
-    actual = joined(shown)
-    return {
-        name: graphs[name] for name, fit in replay_each(graphs, predict, actual, actual) if fit.reproduces
-    }
 
 
 def likeliest(model: Model, claims: Sequence[Claim], named: Sequence[Cause]) -> Claim:
@@ -68,7 +56,8 @@ def likeliest(model: Model, claims: Sequence[Claim], named: Sequence[Cause]) -> 
 
 def from_claims(model: Model, claims: Sequence[Claim]) -> dict[str, Any]:
     table: dict[str, Any] = {}
-    present = _rules(model.graph)
+    graph = model.graph
+    present = {key: node.attrs["rounding"] for node in graph.nodes if (key := ops.rounding_key(node, graph))}
     rules: dict[str, Any] = {}
     for claim in sorted(claims, key=lambda each: -len(each.keys)):
         setting = dict(claim.variant.setting)
@@ -84,7 +73,3 @@ def from_claims(model: Model, claims: Sequence[Claim]) -> dict[str, Any]:
     if rules:
         table["rounding"] = rules["default"] if list(rules) == ["default"] else rules
     return table
-
-
-def _rules(graph: Graph) -> dict[str, str]:
-    return {key: node.attrs["rounding"] for node in graph.nodes if (key := ops.rounding_key(node, graph))}

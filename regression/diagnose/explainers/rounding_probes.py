@@ -6,7 +6,6 @@ layer that reads the model's input, an input can be made that gives one of them.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Collection, Iterator
 
@@ -44,7 +43,7 @@ def probes(graph: Graph, node: Node, rules: Collection[str]) -> Iterator[tuple[s
 
     first, *others = (ops.with_rounding(node, graph, rule) for rule in rules)
     if "float32" in rules:
-        others.append(dataclasses.replace(node, attrs={**node.attrs, "rounding": "float32"}))
+        others.append(node.changed({"rounding": "float32"}))
     for other in others:
         yield from itertools.islice(made(other), _PROBES_PER_RULE)
 
@@ -54,7 +53,7 @@ def _source(graph: Graph, name: str) -> tuple[str, Array] | None:
     tensor = graph.tensors[name]
     if name in graph.inputs:
         return name, np.arange(tensor.size).reshape(1, *tensor.shape)
-    node = next((each for each in graph.nodes if name in each.outputs), None)
+    node = graph.producers.get(name)
     if node is None or not has(node.op, Trait.VIEW) or not (found := _source(graph, node.inputs[0])):
         return None
     return found[0], ops.run_integer(node, graph, [found[1]])[0]

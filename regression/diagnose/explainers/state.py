@@ -13,7 +13,7 @@ from regression.core.result import Array
 from regression.core.trace import Trace, same, take
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation
-from regression.diagnose.explainers.model_replay import ModelReplay
+from regression.diagnose.explainers.replay import ModelReplay
 from regression.diagnose.location import Inquiry
 from regression.graph.ops.host import is_stateful
 
@@ -35,10 +35,9 @@ def mishandled_state(inquiry: Inquiry, divergences: Sequence[Divergence]) -> Exp
     earliest = inquiry.trace if evidence.failed.start else evidence.failed
     seen = earliest.part(earliest.samples[: evidence.replay_count])
     found = _search(inquiry, seen)
-    if not found and len((more := evidence.outputs_on_many_samples(inquiry.trace)).samples) > len(
-        seen.samples
-    ):
-        found = _search(inquiry, more)
+    if not found:
+        more = evidence.outputs_on_many_samples(inquiry.trace)
+        found = _search(inquiry, more) if len(more.samples) > len(seen.samples) else None
     if found:
         found = replace(found, covers=tuple(each.tensor.name for each in inquiry.divergences))
         if holders:
@@ -60,19 +59,21 @@ def _first_proven(replay: ModelReplay, mistakes: Iterable[StateMistake]) -> Expl
 
 
 def _within_a_run(replay: ModelReplay) -> Iterator[StateMistake]:
-    model, has_graph = replay.model, replay.inquiry.isolation is not None
-    with_state = partial(replay.run_with_state, replay.seen.inputs)
+    model, forgets = replay.model, "each step starts from the initial state"
+    if replay.inquiry.isolation is None:
+        if model.streaming:
+            yield StateMistake(Cause.STATE_NOT_KEPT, forgets, partial(_step_by_step, replay))
+        return
+    with_state = partial(replay.run_graph, model.graph, replay.seen.inputs)
     if model.streaming:
-        forgetful = partial(with_state, {}, streaming=False) if has_graph else partial(_step_by_step, replay)
-        yield StateMistake(Cause.STATE_NOT_KEPT, "each step starts from the initial state", forgetful)
-    elif has_graph:
+        yield StateMistake(Cause.STATE_NOT_KEPT, forgets, partial(with_state, {}, streaming=False))
+    else:
         words = "each sample starts from the state that the one before left"
         yield StateMistake(Cause.STATE_NOT_RESET, words, partial(with_state, {}, streaming=True))
-    if has_graph and len(model.state) > 1:
-        for lost in model.state:
-            kept = {name: source for name, source in model.state.items() if name != lost}
-            predict = partial(with_state, kept, streaming=True)
-            yield StateMistake(Cause.STATE_NOT_KEPT, f"{lost!r} is not fed back", predict, lost)
+    for lost in model.state if len(model.state) > 1 else ():
+        kept = {name: source for name, source in model.state.items() if name != lost}
+        predict = partial(with_state, kept, streaming=True)
+        yield StateMistake(Cause.STATE_NOT_KEPT, f"{lost!r} is not fed back", predict, lost)
 
 
 def _step_by_step(replay: ModelReplay) -> Array | None:
@@ -92,7 +93,7 @@ def _between_runs(replay: ModelReplay) -> Explanation | None:
 
     def last_of_three() -> Array | None:
         thrice = {name: np.concatenate([values] * 3) for name, values in inputs.items()}
-        results = replay.run_with_state(thrice, replay.model.state, streaming=True)
+        results = replay.run_graph(replay.model.graph, thrice, replay.model.state, streaming=True)
         return None if results is None else results[2 * len(results) // 3 :]
 
     words = "each run starts from the state that the one before left"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,14 @@ from regression.core.result import Array
 from regression.diagnose import causes
 from regression.diagnose.causes import Cause
 from regression.diagnose.explainers import attributes, saturating_pairs
-from regression.diagnose.explainers.span_replay import Layer, NodeKernel, Site
+from regression.diagnose.explainers.sites import Layer, NodeKernel, Site, held
 from regression.graph import Graph, Node, numerics, ops
 from regression.graph.ops.base import Operator, Rescaling, centered, scale, zero_point
 from regression.graph.ops.linear import Conv, ConvTranspose, Dense, MatMul
 from regression.graph.ops.pooling import AveragePool, MaxPool, Reduce
 
 _ACCUMULATOR_BITS = (16, 24, 32, 20, *range(12, 16), 17, 18, 19, 21, 22, 23, *range(25, 32), 40)
+_OVERFLOWS = {"wrap": Cause.ACCUMULATOR_WRAP, "saturate": Cause.ACCUMULATOR_SATURATION}
 _SHIFTS = (1, -1, 2, -2)
 ROUND_ONCE: dict[str, Callable[[Array], Array]] = {
     "single_even": np.rint,
@@ -71,13 +71,12 @@ def variants(node: Node, graph: Graph) -> dict[Variant, NodeKernel]:
     return dict(each for family in families for each in family(bound, graph))
 
 
-def _changed(node: Node, attrs: dict[str, Any] | None = None, **arrays: Array) -> NodeKernel:
-    other = dataclasses.replace(node, attrs={**node.attrs, **(attrs or {})}, arrays={**node.arrays, **arrays})
-    return partial(Site.run, node=other)
+def _changed(bound: Operator, attrs: dict[str, Any] | None = None, **arrays: Array) -> NodeKernel:
+    return partial(Site.run, node=bound.node.changed(attrs, **arrays))
 
 
-def _with_factor(bound: Rescaling, factor: Array) -> NodeKernel:
-    return _changed(bound.node, None, **bound.pair(factor))
+def _divided_by(bound: Rescaling, count: Array) -> NodeKernel:
+    return _changed(bound, None, **bound.pair(bound.ratio(scale(bound.input)) / count))
 
 
 def _roundings(bound: Operator, graph: Graph) -> _Found:
@@ -92,7 +91,7 @@ def _roundings(bound: Operator, graph: Graph) -> _Found:
         yield variant, partial(Site.run, node=ops.with_rounding(node, graph, rule))
         # A float32 chip derives its multipliers in float32 too, but a kernel may use those it was given.
         if "float32" in (rule, node.attrs["rounding"]):
-            yield variant._replace(detail="of the stored multipliers"), _changed(node, {"rounding": rule})
+            yield variant._replace(detail="of the stored multipliers"), _changed(bound, {"rounding": rule})
         if node.op in ("add", "sub"):
             yield Variant(cause, "of the sum only"), partial(_sum_rounded, rule=rule)
         if rule in ROUND_ONCE:
@@ -188,7 +187,7 @@ def _padding(bound: Operator, graph: Graph) -> _Found:
     elif isinstance(bound, MaxPool):
         yield variant, lambda site: _clamped(site, _pooled(site, np.maximum, 0))
     elif bound.node.op == "take":
-        yield variant, _changed(bound.node, {"fill": 0})
+        yield variant, _changed(bound, {"fill": 0})
 
 
 def _omissions(bound: Operator, graph: Graph) -> _Found:
@@ -206,11 +205,11 @@ def _omissions(bound: Operator, graph: Graph) -> _Found:
             clamps["to the type's least code, so codes wrap"] = [-unlimited, clamp[1]]
         for detail, other in clamps.items():
             if list(clamp) != other:
-                yield Variant(Cause.MISSING_CLAMP, detail), _changed(node, {"clamp": other})
+                yield Variant(Cause.MISSING_CLAMP, detail), _changed(bound, {"clamp": other})
     if isinstance(bound, Layer):
         yield Variant(Cause.MISSING_BIAS), lambda site: site.finish(site.sums - site.bias)
     elif "bias" in node.arrays:
-        yield Variant(Cause.MISSING_BIAS), _changed(node, bias=np.zeros_like(node.arrays["bias"]))
+        yield Variant(Cause.MISSING_BIAS), _changed(bound, bias=np.zeros_like(node.arrays["bias"]))
 
 
 def _scales(bound: Operator, graph: Graph) -> _Found:
@@ -227,18 +226,18 @@ def _scales(bound: Operator, graph: Graph) -> _Found:
         return
 
     def read_at(index: Callable[[], Any]) -> NodeKernel:
-        return lambda site: _changed(node, multiplier=multiplier[index()], shift=shift[index()])(site)
+        return lambda site: _changed(bound, multiplier=multiplier[index()], shift=shift[index()])(site)
 
     chosen = {"first": 0, "largest": factors.argmax(), "smallest": factors.argmin(), "last": -1}
     for word, channel in chosen.items():
         yield Variant(Cause.PER_TENSOR, f"the {word} scale"), read_at(partial(int, channel))
-    yield Variant(Cause.PER_TENSOR, "the mean scale"), _with_factor(bound, factors.mean())
+    yield Variant(Cause.PER_TENSOR, "the mean scale"), _changed(bound, None, **bound.pair(factors.mean()))
 
     for axis, along in enumerate(np.indices(shape, sparse=True)):
         if shape[axis] > 1:
             yield Variant(Cause.WRONG_AXIS, f"along axis {axis}"), read_at(partial(np.mod, along, count))
-            held = Variant(Cause.WRONG_AXIS, f"along axis {axis}, the last repeated")
-            yield held, read_at(partial(np.minimum, along, count - 1))
+            repeated = Variant(Cause.WRONG_AXIS, f"along axis {axis}, the last repeated")
+            yield repeated, read_at(partial(np.minimum, along, count - 1))
     if (size := bound.output.size) > count:
         for word, run in (("first", size // count), ("last", 1)):
             index = partial(lambda run: np.arange(size).reshape(shape) // run % count, run)
@@ -260,10 +259,7 @@ def _by_input_channel(site: Site, factors: Array) -> Array:
 def _divisors(bound: Operator, graph: Graph) -> _Found:
     if isinstance(bound, Reduce) and bound.attrs["kind"] == "mean":
         for word, count in _counts(bound.input.size // bound.output.size).items():
-            yield (
-                Variant(Cause.POOL_DIVISOR, word),
-                _with_factor(bound, bound.ratio(scale(bound.input)) / count),
-            )
+            yield Variant(Cause.POOL_DIVISOR, word), _divided_by(bound, count)
     if not isinstance(bound, AveragePool):
         return
     geometry = bound.geometry
@@ -285,7 +281,7 @@ def _divisors(bound: Operator, graph: Graph) -> _Found:
             continue
         variant = Variant(Cause.POOL_DIVISOR, word)
         if bound.attrs["method"] == "rescale":
-            yield variant, _with_factor(bound, bound.ratio(scale(bound.input)) / _over_plane(bound, divisor))
+            yield variant, _divided_by(bound, _over_plane(bound, divisor))
         else:
             yield variant, partial(_divided, divisor=divisor)
             kernel = partial(_divided, divisor=divisor, fill=zero_point(bound.input))
@@ -318,13 +314,10 @@ def _concat(bound: Operator, graph: Graph) -> _Found:
     yield Variant(Cause.CONCAT_COPY, "bytes copied"), partial(copied, which=everything)
     for index in everything:
         yield Variant(Cause.CONCAT_COPY, f"input {index} copied"), partial(copied, which=[index])
-    multiplier, shift = numerics.split_factor(np.ones(len(everything)))
-    yield (
-        Variant(Cause.CONCAT_COPY, "zero points only"),
-        _changed(bound.node, multiplier=multiplier, shift=shift),
-    )
+    unscaled, shift = numerics.split_factor(np.ones(len(everything)))
+    yield Variant(Cause.CONCAT_COPY, "zero points only"), _changed(bound, multiplier=unscaled, shift=shift)
     first = {key: bound.arrays[key][[0] * len(everything)] for key in ("multiplier", "shift")}
-    yield Variant(Cause.CONCAT_COPY, "the first input's scale for all"), _changed(bound.node, None, **first)
+    yield Variant(Cause.CONCAT_COPY, "the first input's scale for all"), _changed(bound, None, **first)
 
 
 def _attributes(bound: Operator, graph: Graph) -> _Found:
@@ -346,7 +339,7 @@ def _shifts(bound: Operator, graph: Graph) -> _Found:
     if ops.rounding_key(bound.node, graph) is not None:
         for bits in _SHIFTS:
             shift = np.clip(bound.arrays["shift"] + bits, -31, 30)
-            yield Variant(Cause.POWER_OF_TWO, f"times 2^{bits}"), _changed(bound.node, shift=shift)
+            yield Variant(Cause.POWER_OF_TWO, f"times 2^{bits}"), _changed(bound, shift=shift)
 
 
 def _product_pairs(bound: Operator, graph: Graph) -> _Found:
@@ -368,9 +361,8 @@ def _accumulators(bound: Operator, graph: Graph) -> _Found:
         """`part` gives what passes through the accumulator, where the rest is added afterwards."""
         if not part and site.peak >> (min(bits, bound.attrs["accumulator_bits"]) - 1) == 0:
             return site.outputs[0]
-        sums, limit = part(site) if part else site.sums, 1 << (bits - 1)
-        held = numerics.wrap(sums, bits) if overflow == "wrap" else sums.clip(-limit, limit - 1)
-        return np.asarray(site.operator.finish(held + (site.sums - sums)))
+        sums = part(site) if part else site.sums
+        return np.asarray(site.operator.finish(held(sums, bits, overflow) + (site.sums - sums)))
 
     parts: dict[str, NodeKernel] = {"before the bias": lambda site: site.sums - site.bias}
     if isinstance(bound, Layer) and zero_point(bound.input):
@@ -379,10 +371,7 @@ def _accumulators(bound: Operator, graph: Graph) -> _Found:
     if not isinstance(bound, Layer | MatMul):
         return
     for bits in _ACCUMULATOR_BITS:
-        for overflow, cause in (
-            ("wrap", Cause.ACCUMULATOR_WRAP),
-            ("saturate", Cause.ACCUMULATOR_SATURATION),
-        ):
+        for overflow, cause in _OVERFLOWS.items():
             kernel = partial(narrowed, bits=bits, overflow=overflow)
             yield Variant(cause, f"{bits} bits", (("accumulator_bits", bits), ("overflow", overflow))), kernel
             if bits % 8 == 0:

@@ -11,8 +11,7 @@ import numpy as np
 from regression.core.result import Array
 from regression.core.trace import same
 from regression.diagnose.causes import Cause
-from regression.diagnose.divergence import WrongTensor
-from regression.diagnose.units import as_stored
+from regression.diagnose.divergence import WrongTensor, as_stored
 
 _CELLS = 32
 _WIDEST_BORDER = 3

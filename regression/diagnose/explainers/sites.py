@@ -1,19 +1,15 @@
-"""Nodes and spans bound to their operands, ready to be run again with other kernels."""
+"""A node bound to its operands, ready to be computed in other ways."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from regression.core.result import Array, Tensors
-from regression.core.trace import same
-from regression.diagnose import spans
-from regression.diagnose.spans import Span
-from regression.graph import Graph, Node, ops
+from regression.core.result import Array
+from regression.graph import Graph, Node, numerics, ops
 from regression.graph.ops.base import centered, exact_float, span, zero_point
 from regression.graph.ops.linear import Conv, ConvTranspose, Dense, MatMul
 
@@ -73,8 +69,7 @@ class Site:
 
     def finish(self, sums: Array, node: Node | None = None) -> Array:
         bound: Any = self.operator if node is None else ops.operator(node, self.graph)
-        held = sums if bound.attrs["overflow"] == "error" else bound.accumulated(sums)
-        return np.asarray(bound.finish(held))
+        return np.asarray(bound.finish(held(sums, bound.attrs["accumulator_bits"], bound.attrs["overflow"])))
 
     def run(self, node: Node) -> Array:
         """A node that differs from this one only after the sums."""
@@ -86,38 +81,8 @@ class Site:
 NodeKernel = Callable[[Site], Array]
 
 
-class SpanReplay:
-    """A span on given operands, as the reference computes it or with other kernels at some nodes."""
-
-    def __init__(self, graph: Graph, span: Span, operands: Tensors) -> None:
-        self._graph, self._span = graph, span
-        self._values = dict(operands)
-        self._sites: dict[Node, Site] = {}
-        for node in span.nodes:
-            self._sites[node] = Site(node, graph, spans.operands(graph, node, self._values))
-            self._values.update(zip(node.outputs, self._sites[node].outputs, strict=True))
-        self.expected = self._values[span.output]
-
-    def first_changed(self, kernels: Mapping[Node, NodeKernel]) -> Node:
-        """The first node whose result these kernels change."""
-        sites = [self._sites[node] for node in self._span.nodes if node in kernels]
-        return next(site.node for site in sites if not same(kernels[site.node](site), site.outputs[0]))
-
-    def run(self, kernels: Mapping[Node, NodeKernel], on_run: Callable[[Node], None]) -> Array:
-        """The span's output. Only nodes whose kernel or inputs changed run again, and `on_run` is told."""
-        changed: dict[str, Array] = {}
-        values = ChainMap(changed, self._values)
-        for node in self._span.nodes:
-            affected = not changed.keys().isdisjoint(node.inputs)
-            if not affected and node not in kernels:
-                continue
-            site = self._sites[node]
-            if affected:
-                site = Site(node, self._graph, spans.operands(self._graph, node, values))
-            outputs = [kernels[node](site)] if node in kernels else site.outputs
-            if affected or outputs[0] is not site.outputs[0]:
-                on_run(node)
-            for name, result in zip(node.outputs, outputs, strict=True):
-                if not same(result, self._values[name]):
-                    changed[name] = result
-        return values[self._span.output]
+def held(sums: Array, bits: int, overflow: str) -> Array:
+    """What an accumulator keeps of complete sums. One that may not overflow is taken to keep them whole."""
+    if overflow == "saturate":
+        return np.asarray(sums.clip(-(1 << (bits - 1)), (1 << (bits - 1)) - 1))
+    return numerics.wrap(sums, bits) if overflow == "wrap" else sums
