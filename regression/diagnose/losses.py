@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from regression.core.compare import snr_db
 from regression.core.entry import LayerEntry
-from regression.core.feeding import to_real
 from regression.core.phrases import short
-from regression.core.result import Array, Quantization
+from regression.core.result import Array, Quantization, Tensors
 from regression.core.trace import Trace
 from regression.diagnose import spans
 from regression.diagnose.causes import Cause
-from regression.diagnose.layers import file_graph, real_values
+from regression.diagnose.layers import file_graph, real_values, shown_in_float
 from regression.graph import Graph, Node, ops
 from regression.graph.ops.host import is_stateful
 from regression.graph.visibility import Visibility
@@ -31,8 +31,10 @@ _HARMFUL_DB = 20
 _SLIVER = 1 / 16
 _BULK_PERCENTILES = (0.5, 99.5)
 _FEWEST_VALUES, _MOST_VALUES = 200, 1 << 20
-_CALIBRATION_SAMPLES = 32
-_STEPS_IF_UNKNOWN = 255
+_SAMPLES_READ = 32
+_CHECK_THE_ACTIVATION = (
+    "More bits will not help. Check that layer's activation and zero point in the quantised file."
+)
 
 
 class Loss(NamedTuple):
@@ -49,26 +51,24 @@ class _Reason(NamedTuple):
 
 
 def explain_loss(
-    model: Model, layers: Sequence[LayerEntry], reference: Trace | None, stage: Trace | None
+    model: Model,
+    layers: Sequence[LayerEntry],
+    reference: Trace | None,
+    stage: Trace | None,
+    samples: SampleSet | None = None,
 ) -> Loss:
-    """`reference` and `stage` are the dumps that `layers` were measured on."""
+    """`reference` and `stage` are the dumps that `layers` were measured on: the first of the `samples`."""
     if stage and model.build.graph is None and (graph := file_graph(model)):
         layers = _replayed(layers, graph, stage)
     ranked = _ranked(layers)
-    reasons: dict[Cause, _Reason] = {}
-    if reference and not any("note" in layer for layer in ranked[:1]):
-        for reason in _Search(model, ranked, reference, stage).reasons():
-            reasons.setdefault(reason.cause, reason)
-    lines = []
-    for reason in reasons.values():
-        lines += [f"Cause: {reason.cause}.", f"  {reason.evidence}", f"  {reason.cure}"]
-    lines += _ranking(layers, ranked)
-    if ranked and "note" in ranked[0]:
-        lines.append(
-            "More bits will not help. Check that layer's activation and zero point in the quantised file."
+    has_lost_activation = bool(ranked) and "note" in ranked[0]
+    lines: list[str] = []
+    if reference and not has_lost_activation:
+        lines += _CauseSearch(model, reference, stage).lines(
+            ranked, samples or SampleSet.of(reference.inputs)
         )
-    else:
-        lines.append(_advice(model))
+    lines += _ranking(layers, ranked)
+    lines.append(_CHECK_THE_ACTIVATION if has_lost_activation else _advice(model))
     named = {layer["tensor"] for layer in ranked}
     return Loss(lines, [layer | {"costly": True} if layer["tensor"] in named else layer for layer in layers])
 
@@ -78,23 +78,15 @@ def _replayed(layers: Sequence[LayerEntry], graph: Graph, stage: Trace) -> list[
 
     The table only subtracts the noise of its inputs, and so blames a layer that amplifies that noise.
     """
-    values = {name: to_real(given, graph.tensors[name]) for name, given in stage.inputs.items()}
-    for name in {layer["tensor"] for layer in layers if "snr_db" in layer} & graph.tensors.keys():
-        if (shown := real_values(stage.result, graph.tensors[name])) is not None:
-            values[name] = shown
+    measured = {layer["tensor"] for layer in layers if "snr_db" in layer}
+    values = shown_in_float(graph, stage, measured & graph.tensors.keys())
     added = {}
     for span in spans.spans(graph, values, values):
-        if (
-            any(node.on_host or is_stateful(node) for node in span.nodes)
-            or not {*span.inputs} <= values.keys()
-        ):
-            continue
-        made = {name: values[name] for name in span.inputs}
-        for node in span.nodes:
-            results = ops.run_float(node, graph, spans.operands(graph, node, made))
-            made.update(zip(node.outputs, results, strict=True))
-        if not math.isnan(snr := snr_db(made[span.output], values[span.output])):
-            added[span.output] = round(min(max(snr, -_NO_LOSS_DB), _NO_LOSS_DB), 2)
+        is_replayable = not any(node.on_host or is_stateful(node) for node in span.nodes)
+        if is_replayable and set(span.inputs) <= values.keys():
+            snr = snr_db(spans.run(graph, span, values, ops.run_float), values[span.output])
+            if not math.isnan(snr):
+                added[span.output] = round(min(max(snr, -_NO_LOSS_DB), _NO_LOSS_DB), 2)
     replayed = [layer.copy() for layer in layers]
     for layer in replayed:
         if layer["tensor"] in added:
@@ -143,24 +135,32 @@ def _advice(model: Model) -> str:
     return "This toolchain declares no settings to tune. Give these layers more bits in its own way."
 
 
-class _Span(NamedTuple):
+class _Range(NamedTuple):
     low: float
     high: float
+    bits: int = 16
 
     @classmethod
-    def of(cls, values: Array) -> _Span:
+    def of(cls, values: Array) -> _Range:
         """With zero, as a quantiser takes it."""
         return cls(min(float(values.min()), 0), max(float(values.max()), 0))
 
     @classmethod
-    def of_codes(cls, quantization: Quantization) -> _Span:
+    def of_codes(cls, quantization: Quantization) -> _Range:
         limits = np.iinfo(quantization.dtype)
         ends = [(limit - quantization.zero_point) * quantization.scale for limit in (limits.min, limits.max)]
-        return cls(float(np.min(ends[0])), float(np.max(ends[1])))
+        return cls(float(np.min(ends[0])), float(np.max(ends[1])), limits.bits)
 
     @property
     def width(self) -> float:
         return self.high - self.low
+
+    def drowns(self, values: Array) -> bool:
+        """Whether the values fill a sliver of it, and rounding them to its steps ruins them."""
+        if not values.size or not 0 < _Range.of(values).width < _SLIVER * self.width:
+            return False
+        step = self.width / ((1 << self.bits) - 1)
+        return snr_db(values, np.rint(values / step) * step) < _HARMFUL_DB
 
     def __str__(self) -> str:
         return f"{self.low:.3g} to {self.high:.3g}"
@@ -176,107 +176,130 @@ def _bulk(values: Array) -> Array:
     return np.asarray(flat[(flat >= low) & (flat <= high)])
 
 
-def _is_drowned(values: Array, span: _Span, steps: int) -> bool:
-    """Whether the values fill a sliver of the span, and rounding them to its steps ruins them."""
-    if not values.size or not 0 < _Span.of(values).width < _SLIVER * span.width:
-        return False
-    step = span.width / steps
-    return snr_db(values, np.rint(values / step) * step) < _HARMFUL_DB
+def _is_a_score(graph: Graph, name: str) -> bool:
+    """A model's few high scores are its point, and no outliers."""
+    node = graph.producers[name]
+    while spans.only_passes_on(node) and node.inputs[0] in graph.producers:
+        node = graph.producers[node.inputs[0]]
+    return node.file_op.lower() in ("softmax", "sigmoid", "logistic")
 
 
-class _Search:
-    def __init__(
-        self, model: Model, ranked: Sequence[LayerEntry], reference: Trace, stage: Trace | None
-    ) -> None:
+def _some(samples: SampleSet) -> Tensors:
+    """From all over the set, which may be sorted by class or begin with silence."""
+    return samples.take(np.linspace(0, samples.count - 1, min(samples.count, _SAMPLES_READ)).round())
+
+
+class _CauseSearch:
+    def __init__(self, model: Model, reference: Trace, stage: Trace | None) -> None:
         self._model, self._reference, self._stage = model, reference, stage
         self._is_file = model.description.quantized
         self._graph = model.build.graph or file_graph(model)
-        makers = {node.outputs[0]: node for node in self._graph.nodes if node.outputs} if self._graph else {}
-        self._costly = [(layer, makers.get(layer["tensor"])) for layer in ranked]
 
-    def reasons(self) -> Iterator[_Reason]:
+    def lines(self, ranked: Sequence[LayerEntry], samples: SampleSet) -> Iterator[str]:
         """An input that does not fit spoils every range after it, so the layers are then not asked."""
-        if of_inputs := [reason for name in self._model.inputs.names if (reason := self._of_input(name))]:
-            yield from of_inputs
-            return
-        for layer, node in self._costly:
-            if node and (reason := self._of_weights(layer, node)):
-                yield reason
-            for name in (*(node.inputs if node else ()), layer["tensor"]):
-                if name not in self._model.inputs.names and (reason := self._of_tensor(name, layer)):
-                    yield reason
+        inputs = {
+            name: values
+            for name, values in _some(samples).items()
+            if values.dtype.kind == "f" and values.size and name not in self._model.state
+        }
+        reasons = [reason for name, values in inputs.items() if (reason := self._of_input(name, values))]
+        if not reasons and any(self._starts_weakly(name, values) for name, values in inputs.items()):
+            yield "The layers are measured on the first samples, which are far weaker than the others."
+            yield "  Put typical samples first to see a cause and a true ranking."
+        elif not reasons and self._graph:
+            reasons = [reason for layer in ranked for reason in self._of_layer(self._graph, layer) if reason]
+        for cause in dict.fromkeys(reason.cause for reason in reasons):
+            _, evidence, cure = next(reason for reason in reasons if reason.cause == cause)
+            yield from (f"Cause: {cause}.", f"  {evidence}", f"  {cure}")
+
+    def _starts_weakly(self, name: str, values: Array) -> bool:
+        bulk = _bulk(values)
+        return bool(bulk.size) and 4 * _Range.of(self._reference.inputs[name]).width < _Range.of(bulk).width
 
     def _quantization(self, name: str) -> Quantization | None:
         own = self._stage.values(name).quantization if self._stage else None
         return own or self._model.quantization.get(name)
 
-    def _of_input(self, name: str) -> _Reason | None:
-        values = self._reference.inputs.get(name)
-        if values is None or values.dtype.kind != "f" or name in self._model.state or not values.size:
-            return None
-        quantization, calibration = self._quantization(name), None
-        if not self._is_file:
-            samples = SampleSet.of(self._model.calibration)
-            calibration = samples.take(range(min(samples.count, _CALIBRATION_SAMPLES)))[name]
-        if quantization:
-            return self._of_range(name, values, _Span.of_codes(quantization), quantization, calibration)
-        # With no scale to go by, only a calibration set that was read whole shows the range.
-        if calibration is not None and samples.count <= _CALIBRATION_SAMPLES:
-            return self._of_range(name, values, _Span.of(calibration), None, calibration)
-        return None
+    @cached_property
+    def _has_8_bits(self) -> bool:
+        """Whether any tensor shows that of a stage which need not state its scales, and may have none."""
 
-    def _of_tensor(self, name: str, layer: LayerEntry) -> _Reason | None:
-        tensor = self._graph.tensors.get(name) if self._graph else None
-        values = real_values(self._reference.result, tensor) if tensor and tensor.data is None else None
-        is_harmed = (_own_snr(layer) or 0) < 2 * _HARMFUL_DB
-        # A model's few high scores are its point, and no outliers.
-        if values is None or values.dtype.kind != "f" or not is_harmed or self._is_a_score(name):
+        def has_few_values(trace: Trace, name: str) -> bool:
+            return np.unique(np.ravel(trace.values(name).real())[:_MOST_VALUES]).size <= 256
+
+        return self._stage is not None and any(
+            has_few_values(self._stage, name) and not has_few_values(self._reference, name)
+            for name in set(self._stage.names) & set(self._reference.names)
+        )
+
+    def _range(self, name: str, calibrated_on: Array | None) -> _Range | None:
+        """What the tensor's codes cover. With no scale to go by, that is what it was calibrated on."""
+        if quantization := self._quantization(name):
+            return _Range.of_codes(quantization) if quantization.axis is None else None
+        if calibrated_on is None or self._model.build.graph:
+            return None
+        if self._has_8_bits:
+            return _Range.of(calibrated_on)._replace(bits=8)
+        return _Range.of(calibrated_on) if self._model.build.calibrated else None
+
+    def _of_input(self, name: str, values: Array) -> _Reason | None:
+        samples = SampleSet.of({} if self._is_file else self._model.calibration)
+        calibration = _some(samples).get(name)
+        covered = self._range(name, calibration if samples.count <= _SAMPLES_READ else None)
+        return self._of_range(name, values, covered, calibration) if covered else None
+
+    def _of_layer(self, graph: Graph, layer: LayerEntry) -> Iterator[_Reason | None]:
+        node, snr = graph.producers.get(layer["tensor"]), _own_snr(layer) or 0
+        if node and snr <= 1.5 * _HARMFUL_DB:
+            yield self._of_weights(graph, node)
+        if node and snr < 2 * _HARMFUL_DB:
+            made = [name for name in (*node.inputs, layer["tensor"]) if name in graph.producers]
+            yield from (self._of_tensor(graph, name) for name in made if not _is_a_score(graph, name))
+
+    def _of_tensor(self, graph: Graph, name: str) -> _Reason | None:
+        values = real_values(self._reference.result, graph.tensors[name])
+        if values is None or values.dtype.kind != "f":
             return None
         if self._model.build.graph:
-            values = Visibility(self._model.graph).seen(name, values)
-        quantization = self._quantization(name)
-        if quantization is None and self._model.build.graph:
-            return None
-        span = _Span.of_codes(quantization) if quantization else _Span.of(values)
-        return self._of_range(name, values, span, quantization, None)
-
-    def _is_a_score(self, name: str) -> bool:
-        makers = (node for node in (self._graph.nodes if self._graph else ()) if name in node.outputs)
-        return any(node.file_op.lower() in ("softmax", "sigmoid", "logistic") for node in makers)
+            values = Visibility(graph).seen(name, values)
+        covered = self._range(name, values)
+        return self._of_range(name, values, covered, None) if covered else None
 
     def _of_range(
-        self,
-        name: str,
-        values: Array,
-        span: _Span,
-        quantization: Quantization | None,
-        calibration: Array | None,
+        self, name: str, values: Array, covered: _Range, calibration: Array | None
     ) -> _Reason | None:
-        if not np.isfinite(values).all() or (quantization and quantization.axis is not None):
+        if not np.isfinite(values).all():
             return None
-        own, bulk = _Span.of(values), _bulk(values)
-        steps = (1 << np.iinfo(quantization.dtype).bits) - 1 if quantization else _STEPS_IF_UNKNOWN
-        covers = f"The range of {short(name)} is {span}"
+        own, bulk = _Range.of(values), _bulk(values)
+        covers = f"The range of {short(name)} is {covered}"
         both = f"{covers}, and its values on the samples run from {own}."
-        if snr_db(values, values.clip(*span)) < _HARMFUL_DB:
+        if snr_db(values, values.clip(covered.low, covered.high)) < _HARMFUL_DB:
             return _Reason(Cause.RANGE_MISFIT, both, self._cure_for_range(clips=True))
-        if not _is_drowned(bulk, span, steps):
+        if not covered.drowns(bulk):
             return None
-        has_own_outliers = bulk.size >= _FEWEST_VALUES // 2 and own.width > span.width / 4
-        if has_own_outliers or (calibration is not None and _is_drowned(_bulk(calibration), span, steps)):
-            evidence = f"{covers}, but 99% of its values lie from {_Span.of(bulk)}."
+        has_own_outliers = bulk.size >= _FEWEST_VALUES // 2 and own.width > covered.width / 4
+        if has_own_outliers or (calibration is not None and covered.drowns(_bulk(calibration))):
+            evidence = f"{covers}, but 99% of its values lie from {_Range.of(bulk)}."
             return _Reason(Cause.OUTLIERS, evidence, self._cure_for_outliers())
-        if _is_drowned(values, span, steps):
+        if covered.drowns(values):
             return _Reason(Cause.RANGE_MISFIT, both, self._cure_for_range(clips=False))
         return None
 
-    def _of_weights(self, layer: LayerEntry, node: Node) -> _Reason | None:
+    def _of_weights(self, graph: Graph, node: Node) -> _Reason | None:
         weights, scales = node.arrays.get("weights"), node.arrays.get("weight_scale")
         if weights is None or scales is None or np.ptp(scales) or weights.ndim < 2:
             return None
         peaks = np.abs(weights.astype(np.int64)).reshape(len(weights), -1).max(axis=1)
-        starved = int(np.count_nonzero(peaks <= _SLIVER * peaks.max()))
-        if 4 * starved < len(peaks) or (_own_snr(layer) or 0) > 1.5 * _HARMFUL_DB:
+        # A pruned channel has no code either, but its output is as flat in float.
+        is_live, name = peaks > 0, node.outputs[0]
+        values, axis = (
+            real_values(self._reference.result, graph.tensors[name]),
+            spans.channel_axis(graph, name),
+        )
+        if values is not None and axis is not None and values.shape[axis + 1] == len(peaks):
+            is_live |= np.ptp(np.moveaxis(values, axis + 1, 0).reshape(len(peaks), -1), axis=1) > 0
+        starved = int(np.count_nonzero(is_live & (peaks <= _SLIVER * peaks.max())))
+        if not starved or 4 * starved < np.count_nonzero(is_live):
             return None
         evidence = (
             f"{short(node.name)} has one scale for all its weights, under which {starved} of its "

@@ -31,13 +31,17 @@ def trace(
         peak = float(np.abs(wanted).max(initial=0)) if wanted is not None and wanted.dtype.kind == "f" else 0
         is_bad = own is not None and own.dtype.kind == "f" and not np.isfinite(own).all()
         # A chip may hold such a value at the limit, so that only a later node turns it into a NaN.
-        is_held = own is None or is_bad or np.abs(own).max() <= _LARGEST_HALF
+        is_held = own is None or np.abs(own[np.isfinite(own)]).max(initial=0) <= _LARGEST_HALF
         if _LARGEST_HALF < peak < np.inf and is_held:
             cause = Cause.HALF_OVERFLOW
             pattern = (
                 f"it reaches {peak:.3g} in float, and float16 ends at {_LARGEST_HALF:.0f}. "
                 "Scale it down in the model, as by dividing the weights before it and multiplying those after"
             )
+            if own is None:
+                pattern += (
+                    ". The stage does not show that tensor, so this holds only if it computes in float16"
+                )
         elif is_bad and own is not None and _is_unmeant(own, wanted):
             if unseen.intersection(node.inputs):
                 return None

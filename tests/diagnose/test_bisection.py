@@ -18,6 +18,7 @@ from regression.graph import ops
 from regression.graph.ops.execute import execute
 from regression.graph.segments import segments
 from regression.model import cutting
+from regression.samples import SampleSet, spool
 from tests.diagnose import black_box
 from tests.support import projects
 from tests.support.faulty_device import explain
@@ -31,7 +32,8 @@ def tflite_case(project, text="", hook=None):
     np.savez(folder / "inputs.npz", **black_box.save_tflite(folder / "model.tflite")[1])
     if hook is not None:
         project.hooks(f"""
-            from tests.diagnose import black_box
+            from regression.samples import SampleSet, spool
+from tests.diagnose import black_box
             def pytest_regression_infer(stage, model, inputs):
                 return black_box.infer(model, inputs, {hook}) if stage == "hardware" else None
         """)
@@ -136,7 +138,8 @@ def test_a_dump_without_the_input_blames_the_first_node_only_if_another_is_fed_r
 ):
     tflite_case(project)
     project.hooks(f"""
-        from tests.diagnose import black_box
+        from regression.samples import SampleSet, spool
+from tests.diagnose import black_box
         from tests.support.tflite import run_litert
 
         def pytest_regression_infer(stage, model, inputs):
@@ -203,13 +206,16 @@ QUANTISING_TOOLCHAIN = """
 
 
 @pytest.mark.parametrize("reference", ["float", "fixed"])
-def test_a_toolchain_that_quantises_a_float_file_is_bisected(project, reference):
+def test_a_toolchain_that_quantises_a_float_file_is_bisected(project, monkeypatch, reference):
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+    stacked, stack = [], SampleSet.__getitem__
+    monkeypatch.setattr(SampleSet, "__getitem__", lambda *call: stacked.append(call[1]) or stack(*call))
     project.hooks(QUANTISING_TOOLCHAIN.format(path="model.path", scale=0.01))
     if reference == "float":
         project.write("cases/conftest.py", NO_FIXED_STAGE)
     project.case(model=square_network(), stages=[reference, "hardware"])
     found = first_divergence(project)
-    assert (found["node"], found["op"]) == ("n2", "MatMul")
+    assert (found["node"], found["op"], stacked) == ("n2", "MatMul", [])
     folder = project.path / "reports" / found["reproducer"]
     assert [node.name for node in onnx.load(folder / "node.onnx").graph.node] == ["n2"]
     floats = regression.load(project.path / "cases/net/model.onnx").run("float", projects.samples(), 2).floats

@@ -277,3 +277,11 @@ def test_a_stage_is_compared_with_its_golden(project, capsys):
         assert main(["diff", str(folder / "golden"), str(folder / stage)]) == status
     assert main(["diff", str(folder / "golden"), str(folder / "float"), "--min-snr-db", "20"]) == 0
     assert main(["diff", str(folder / "golden" / "int8.npz"), str(folder / "float"), "--stage", "float"]) == 0
+
+
+@pytest.mark.parametrize("overflow", ["wrap", "saturate"])
+def test_causes_are_named_on_a_chip_whose_accumulator_may_overflow(project, overflow):
+    plug(project, "{'first': 'no bias'}")
+    project.case(model=wide_network(), stages=ONLY_HARDWARE, text=f'chips.int8.overflow = "{overflow}"')
+    project.run().assert_outcomes(failed=1)
+    assert project.entry()["divergences"][0]["cause"] == Cause.MISSING_BIAS

@@ -69,7 +69,7 @@ def test_calibration_that_does_not_fit_is_named_before_the_layers(project, calib
     assert cure in text
 
 
-def test_an_outlier_inside_the_model_is_named_at_its_tensor(project):
+def spiked():
     spike = np.zeros((1, 8, 16, 16), np.float32)
     spike[0, 0, 0, 0] = 400
     nodes = [
@@ -79,7 +79,11 @@ def test_an_outlier_inside_the_model_is_named_at_its_tensor(project):
     ]
     arrays = {"w1": weights(8, 3, 1, 1), "spike": spike, "w2": weights(4, 8, 1, 1)}
     arrays["w2"][:, 0] = 0
-    text = failure(project, network(nodes, arrays))
+    return network(nodes, arrays)
+
+
+def test_an_outlier_inside_the_model_is_named_at_its_tensor(project):
+    text = failure(project, spiked())
     assert [named for named in LOSSES if named in text] == [Cause.OUTLIERS]
     assert "The range of 'spiked_out'" in text
 
@@ -90,14 +94,20 @@ def test_plain_noise_gets_no_cause_and_is_sent_to_tune(project):
     assert "`regression tune`" in text
 
 
-def test_a_quantised_file_is_told_to_scale_by_channel_and_gets_no_advice_that_cannot_apply(project):
-    onnx.save(separable(loud_channel=200), project.path / "float.onnx")
-    samples = iter({"x": sample} for sample in X)
+def per_tensor(project, model, calibration=X):
+    onnx.save(model, project.path / "float.onnx")
+    samples = iter({"x": sample} for sample in calibration)
     reader = type(
         "Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(samples, None)}
     )
     quantization.quantize_static("float.onnx", "int8.onnx", reader(), per_channel=False)
-    text = failure(project, onnx.load("int8.onnx"), 'float_model = "../../float.onnx"')
+    return onnx.load("int8.onnx")
+
+
+def test_a_quantised_file_is_told_to_scale_by_channel_and_gets_no_advice_that_cannot_apply(project):
+    text = failure(
+        project, per_tensor(project, separable(loud_channel=200)), 'float_model = "../../float.onnx"'
+    )
     assert [named for named in LOSSES if named in text] == [Cause.ONE_WEIGHT_SCALE]
     assert "'depthwise' has one scale" in text
     assert not any(words in text for words in ("alibrat", "force_", "regression tune"))
@@ -182,3 +192,48 @@ def shown(name, values):
         assert layers["moved"]["added_snr_db"] > 60
     else:
         assert "snr_db" not in layers["moved"]
+
+
+def test_pruned_channels_are_not_taken_for_starved_ones(project):
+    pruned = weights(8, 3, 3, 3)
+    pruned[:4] = 0
+    nodes = [node("Conv", ["x", "w1"], "stem", pads=[1] * 4), node("Conv", ["stem_out", "w2"], "head")]
+    model = network(nodes, {"w1": pruned, "w2": weights(4, 8, 1, 1)})
+    flat = np.stack([np.zeros_like(X[0]), np.ones_like(X[0])])
+    text = failure(
+        project,
+        per_tensor(project, model, flat),
+        'float_model = "../../float.onnx"\ntolerance.fixed.min_snr_db = 40',
+    )
+    assert Cause.ONE_WEIGHT_SCALE not in text
+    assert min(layer.get("isolated_snr_db") or 99 for layer in project.entry()["layers"]) < 30
+
+
+def test_the_peaks_of_a_reshaped_softmax_are_no_outliers(project):
+    nodes = [
+        node("Conv", ["x", "w"], "stem", pads=[1] * 4),
+        node("Reshape", ["stem_out", "flat"], "flat"),
+        node("Softmax", ["flat_out"], "scores"),
+        node("Reshape", ["scores_out", "shape"], "head"),
+    ]
+    arrays = {"w": weights(4, 3, 3, 3, gain=12), "flat": np.array([1, -1]), "shape": np.array([1, 4, 16, 16])}
+    text = failure(project, network(nodes, arrays), "[tolerance.fixed]\nmin_snr_db = 70")
+    assert "Cause:" not in text
+
+
+@pytest.mark.parametrize(("computed", "is_named"), [("noisy", False), ("rounded", True)])
+def test_a_vendor_that_states_no_scales_must_show_8_bits_to_be_blamed_for_them(project, computed, is_named):
+    project.write(
+        "adapter.py",
+        f"""{ADAPTER}
+def noisy(name, values):
+    return values * np.random.default_rng(0).uniform(0, 2, values.shape).astype("f4")
+
+def rounded(name, values):
+    step = np.ptp(values) / 254
+    return np.rint(values / step) * step
+
+computed = {computed}
+""",
+    )
+    assert (Cause.OUTLIERS in failure(project, spiked(), OWN_CHIP)) is is_named
