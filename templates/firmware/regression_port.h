@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Sets up clocks and the UART (8 data bits, no parity, no flow control). Called once. */
+/* Sets up clocks and the UART (8 data bits, no parity, no flow control), and any external memory that holds a
+ * part of the image. Called once. */
 void regression_port_init(void);
 
 /* Waits for at least one byte, stores at most `capacity`, and returns how many. Clear any overrun here: the host

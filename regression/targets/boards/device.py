@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from regression.core.errors import SettingsError
 from regression.core.validation import Table
 
 SHARING_KEYS = ("retries", "lease_timeout")
+_Settings = TypeVar("_Settings", bound=Table)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Device:
         if not match or not 0 < int(match[3]) < 1 << 16:
             raise SettingsError(f"{self.url} needs a host and a port, as in {self.scheme}://localhost:3333.")
         return match[1] or match[2], int(match[3])
+
+    def settings(self, keys: type[_Settings], table: Mapping[str, Any] | None = None) -> _Settings:
+        """Those of its URL, and of `table`, which is a case's `[backends.hardware]`."""
+        where = self.url if table is None else f"[backends.hardware] for {self.url}"
+        return keys.parse(settings_for(self, table or {}), where)
 
 
 class Sharing(Table):

@@ -7,7 +7,7 @@ import contextlib
 import importlib.util
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from regression.core.errors import DeviceError, SettingsError
 from regression.targets import cpus
 from regression.targets.boards.board import Board
 from regression.targets.boards.device import Device
-from regression.targets.boards.faults import ProcessorFaultError
+from regression.targets.boards.errors import ProcessorFaultError
 from regression.targets.boards.image import Image
 from regression.targets.boards.link import Link
 from regression.targets.boards.microcontroller import BoardSite, Microcontroller, PortingLayer
@@ -24,7 +24,7 @@ from regression.targets.boards.settings import FirmwareSettings
 from regression.targets.cpus.family import EMULATED_STACK, K, M, Machine, Memory
 from regression.targets.native import compilers, targets
 from regression.targets.native.building import TargetCompiler, Templates, include_flags
-from regression.targets.native.child import spawned
+from regression.targets.native.simulation import spawned
 
 _ENDING_SECONDS = 5
 _UNICORN_FAULT = re.compile(r"^fault: (.+) pc=(\w+) address=(\w+) sp=(\w+)$", re.M)
@@ -36,11 +36,13 @@ _QEMU = {name: machine for each in cpus.FAMILIES for name, machine in each.qemu_
 class _ProcessLink(Link):
     """The standard streams of an emulator, which is started with the image."""
 
-    def __init__(self, command: Callable[[Image], process.Arguments], running: contextlib.ExitStack) -> None:
-        self._command, self._running = command, running
+    def __init__(self, command: Callable[[Image], process.Arguments]) -> None:
+        self._command, self._running = command, contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._running.close()
 
     def load(self, image: Image) -> None:
-        self._running.close()
         self._child = self._running.enter_context(spawned(self._command(image)))
 
     def write(self, data: bytes) -> None:
@@ -80,10 +82,8 @@ class _Emulator(Microcontroller[FirmwareSettings]):
         stack_size = self.settings.stack_size or max(K, min(EMULATED_STACK, memory.ram_size // 16))
         return PortingLayer(self.machine.core, memory._replace(stack_size=stack_size), (self.port_file,))
 
-    @contextlib.contextmanager
-    def link(self) -> Iterator[Link]:
-        with contextlib.ExitStack() as running:
-            yield _ProcessLink(self.command, running)
+    def link(self) -> contextlib.AbstractContextManager[Link]:
+        return contextlib.nullcontext(_ProcessLink(self.command))
 
 
 class Unicorn(_Emulator):
@@ -118,7 +118,7 @@ def _unicorn_library() -> Path:
     """Found without importing it: Unicorn is only ever loaded in the emulator's own process."""
     package = importlib.util.find_spec("unicorn")
     folder = Path(package.origin).parent / "lib" if package and package.origin else None
-    for name in ("libunicorn.so.2", "libunicorn.2.dylib", "unicorn.dll"):
+    for name in ("libunicorn.so.2", "libunicorn.2.dylib"):
         if folder and (folder / name).is_file():
             return folder / name
     raise DeviceError("Unicorn was not found. Install it with `pip install unicorn`.").of_set_up()

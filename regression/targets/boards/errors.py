@@ -16,8 +16,15 @@ class BoardBusyError(DeviceError):
 
 
 class BoardDeadError(DeviceError):
-    """The board is absent, or silent even after a reset. The run does not use it again."""
+    """The board is absent, or silent even after a reset. Cases with the same settings do not try it again."""
 
 
 class ServerError(BoardDeadError):
     """The server in front of a board is absent or silent. The next case tries it again."""
+
+
+class ProcessorFaultError(Exception):
+    """Raised by a link that sees a fault itself, as an emulator or a debugger can."""
+
+    def __init__(self, cause: str, pc: int, address: int, sp: int) -> None:
+        super().__init__(cause, pc, address, sp)

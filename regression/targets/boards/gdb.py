@@ -18,9 +18,8 @@ from regression.core.errors import DeviceError, SettingsError
 from regression.targets import cpus
 from regression.targets.boards.board import Board
 from regression.targets.boards.debugger import Debugger, GdbLostError, GdbRefusedError
-from regression.targets.boards.device import Device, settings_for
-from regression.targets.boards.errors import ServerError
-from regression.targets.boards.faults import ProcessorFaultError
+from regression.targets.boards.device import Device
+from regression.targets.boards.errors import ProcessorFaultError, ServerError
 from regression.targets.boards.image import Image
 from regression.targets.boards.link import Link, LinkAdvice
 from regression.targets.boards.microcontroller import BoardSite
@@ -280,7 +279,7 @@ def _is_taken(host: str, port: int) -> bool:
 
 def _probe(device: Device, host: str | None) -> str:
     """The server is left alone: a connection would halt a board that another run may be using."""
-    chip = GdbMicrocontroller(device, GdbSettings.parse(settings_for(device, {}), device.url), BoardSite())
+    chip = GdbMicrocontroller(device, device.settings(GdbSettings), BoardSite())
     version = process.run([chip.program(), "--version"], timeout=30).log.partition("\n")[0]
     if not device.target or chip.settings.server_command:
         return version

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,8 @@ UNSTAMPED = b"regression agent"
 """What a firmware is linked with in place of its id. `describe` writes the image's hash over it."""
 # Parts further apart than this are different memories, and a flat file of both would be mostly padding.
 _LARGEST_GAP = 1 << 24
+# Tools that flash or sign an image fill in its first bytes: a header, a vector's checksum, security bits.
+_HEADER_BYTES = 4096
 _ENTRY_FIELD = slice(24, 28)  # of a 32-bit ELF file
 _WRITABLE_IN_FLASH = (".preinit_array", ".init_array", ".fini_array", ".got", ".tdata", ".tbss")
 
@@ -26,6 +31,7 @@ class Image:
 
     `build_id` is the first half of the SHA-256 of the flat binary, as the linker made it. `marks` are the
     symbols in which our linker script says what board it is for. The firmware may use RAM up to `ram_end`.
+    `parts` are the name, address, size and CRC-32 of each section that a board must hold unchanged.
     """
 
     folder: Path
@@ -37,7 +43,8 @@ class Image:
     ram_bytes: int
     ram_end: int
     stack: tuple[int, int] | None
-    functions: tuple[tuple[int, int, str], ...]
+    functions: Sequence[tuple[int, int, str]]
+    parts: Sequence[tuple[str, int, int, int]]
 
     @property
     def elf(self) -> Path:
@@ -61,15 +68,28 @@ class Image:
     def family(self) -> cpus.Family:
         return next(each for each in cpus.FAMILIES if each.elf_machine == self.machine)
 
-    def function_at(self, address: int) -> str | None:
-        return next((name for start, size, name in self.functions if start <= address < start + size), None)
+    def place(self, pc: int) -> str:
+        """The end of a message about what happened at `pc`: its function, if that is known."""
+        names = (name for start, size, name in self.functions if start <= pc < start + size)
+        return next((f" in {_readable(name)}" for name in names), "")
+
+
+def _readable(symbol: str) -> str:
+    """A C++ function's namespaces and name, without its template arguments and parameters."""
+    start = re.match(r"_ZL?(NK?)?(St)?", symbol)
+    if not start:
+        return symbol
+    parts, rest = ["std"] if start[2] else [], symbol[start.end() :]
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:] if start[1] else ""
+    return "::".join(each for each in parts if not each.startswith("_GLOBAL__N")) or symbol
 
 
 def load(folder: Path) -> Image:
     facts = json.loads((folder / _FACTS).read_bytes())
-    stack, functions = facts.pop("stack"), tuple(map(tuple, facts.pop("functions")))
-    build_id = bytes.fromhex(facts.pop("build_id"))
-    return Image(folder, build_id, stack=stack and tuple(stack), functions=functions, **facts)
+    return Image(folder, **facts | {"build_id": bytes.fromhex(facts["build_id"])})
 
 
 def describe(folder: Path, compiler: str | None = None) -> None:
@@ -90,8 +110,14 @@ def describe(folder: Path, compiler: str | None = None) -> None:
         symbols = list(table.iter_symbols()) if table else []
         addresses = {each.name: each["st_value"] for each in symbols}
         stack = [addresses.get(f"regression_stack_{end}") for end in ("bottom", "top")]
-        memories = _flat({_load_address(elf, each): each.data() for each in stored})
-        build_id = hashlib.sha256(b"".join(memories)).digest()[: len(UNSTAMPED)]
+        loaded = {_load_address(elf, each): each for each in stored}
+        memories = _flat({address: each.data() for address, each in loaded.items()})
+        build_id = hashlib.sha256(b"".join(memories.values())).digest()[: len(UNSTAMPED)]
+        origins = [origin for origin, memory in memories.items() if UNSTAMPED in memory]
+        if not origins:
+            raise BuildError(
+                "The firmware does not hold the agent, or its `main` never calls `regression_agent`."
+            )
         facts = {
             "build_id": build_id.hex(),
             "compiler": compiler or _compilers(elf),
@@ -106,15 +132,26 @@ def describe(folder: Path, compiler: str | None = None) -> None:
                 for each in symbols
                 if each["st_info"]["type"] == "STT_FUNC"
             ],
+            "parts": _parts(loaded, written, origins[0], build_id),
         }
-    if not any(UNSTAMPED in memory for memory in memories):
-        raise BuildError(
-            "The firmware does not hold the agent, or its `main` never calls `regression_agent`."
-        )
     (folder / ELF).write_bytes((folder / ELF).read_bytes().replace(UNSTAMPED, build_id))
     if len(memories) == 1:  # The id vouches for all of them, so no file may carry it with only one.
-        (folder / BINARY).write_bytes(memories[0].replace(UNSTAMPED, build_id))
+        (folder / BINARY).write_bytes(memories[origins[0]].replace(UNSTAMPED, build_id))
     (folder / _FACTS).write_text(json.dumps(facts), encoding="utf-8")
+
+
+def _parts(
+    loaded: dict[int, Any], written: Sequence[Any], origin: int, build_id: bytes
+) -> list[tuple[str, int, int, int]]:
+    """`loaded` has sections by load address. The id vouches for the header of its memory, at `origin`."""
+    parts = []
+    for address, section in sorted(loaded.items()):
+        if any(0 <= address - each["sh_addr"] < each["sh_size"] for each in written):
+            continue  # The firmware may have changed it.
+        skipped = max(0, origin + _HEADER_BYTES - address) if address >= origin else 0
+        if data := section.data().replace(UNSTAMPED, build_id)[skipped:]:
+            parts.append((section.name, address + skipped, len(data), zlib.crc32(data)))
+    return parts
 
 
 def _load_address(elf: Any, section: Any) -> int:
@@ -131,14 +168,14 @@ def _compilers(elf: Any) -> str:
     )
 
 
-def _flat(parts: dict[int, bytes]) -> list[bytearray]:
-    """Each memory, the lowest first, with gaps as erased flash."""
-    memories: list[bytearray] = []
-    end = 0
-    for address, data in sorted(parts.items()):
+def _flat(sections: dict[int, bytes]) -> dict[int, bytearray]:
+    """Each memory by its origin, the lowest first, with gaps as erased flash."""
+    memories: dict[int, bytearray] = {}
+    origin = end = 0
+    for address, data in sorted(sections.items()):
         if not memories or address - end > _LARGEST_GAP:
-            memories.append(bytearray())
-            end = address
-        memories[-1] += b"\xff" * (address - end) + data
+            origin = end = address
+            memories[origin] = bytearray()
+        memories[origin] += b"\xff" * (address - end) + data
         end = address + len(data)
     return memories

@@ -10,12 +10,13 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from regression.core import cache, files
 from regression.core.errors import SettingsError
-from regression.targets.boards.device import Device
+from regression.targets.boards.device import Device, Sharing, settings_for
 
 _FORGET_AFTER_SECONDS = 7 * 86400
 _ORPHAN_SECONDS = 2
@@ -41,8 +42,11 @@ def _after_any_orphans(marker: Path) -> Iterator[None]:
 
 
 class Lease:
-    def __init__(self, device: Device, host: str | None) -> None:
-        self.device = device
+    """A case's claim on a board. `table` is its `[backends.hardware]`."""
+
+    def __init__(self, device: Device, host: str | None, table: Mapping[str, Any] | None = None) -> None:
+        self.device, self.sharing = device, Sharing.of(device, table or {})
+        self._settings = repr(sorted(settings_for(device, table or {}).items()))
         # A port has many names: /dev/serial/by-id/... is a link to /dev/ttyACM0.
         is_local_file = not host and Path(device.target).is_absolute()
         target = os.path.realpath(device.target) if is_local_file else device.target
@@ -65,35 +69,33 @@ class Lease:
                 folder.chmod(0o777)  # Other users of this machine share its boards.
             lock.acquire(blocking=False)
         except Timeout:
-            pass
+            yield False
+            return
         except OSError as error:
             raise SettingsError(
                 f"{self.device.url} cannot be leased in {folder} ({error.strerror}). Set REGRESSION_LOCKS to "
                 "a folder that all its users can write."
             ) from None
         try:
-            with (
-                _after_any_orphans(folder / f"{self._name}.held")
-                if lock.is_locked
-                else contextlib.nullcontext()
-            ):
-                yield lock.is_locked
+            with _after_any_orphans(folder / f"{self._name}.held"):
+                yield True
         finally:
             lock.release()
 
     def cause_of_death(self) -> str | None:
-        record = self._death_record()
-        return record.read_text(encoding="utf-8") if record and record.is_file() else None
+        records = [self._death_record(settings) for settings in (None, self._settings)]
+        return next((path.read_text(encoding="utf-8") for path in records if path and path.is_file()), None)
 
-    def mark_dead(self, cause: str) -> None:
-        if record := self._death_record():
+    def mark_dead(self, cause: str, *, answered_before: bool) -> None:
+        """If the board never answered, the case's settings may be to blame, so others still try it."""
+        if record := self._death_record(None if answered_before else self._settings):
             for old in record.parent.glob("*.dead"):
                 with contextlib.suppress(OSError):
                     if time.time() - old.stat().st_mtime > _FORGET_AFTER_SECONDS:
                         old.unlink()
             files.write_atomically(record, cause.encode(errors="replace"))
 
-    def _death_record(self) -> Path | None:
+    def _death_record(self, settings: str | None) -> Path | None:
         """Kept per run, whose workers share `REGRESSION_RUN`: the next run tries the board again."""
         run = os.environ.get("REGRESSION_RUN")
-        return _folder() / f"{self._name}-{cache.digest(run)[:16]}.dead" if run else None
+        return _folder() / f"{self._name}-{cache.digest(run, settings)[:16]}.dead" if run else None

@@ -14,6 +14,7 @@ import re
 import shlex
 import sys
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -106,7 +107,8 @@ class Connection:
             content = path.read_bytes()
         except OSError as error:
             raise SettingsError(f"{self.label}: {path} cannot be read ({error.strerror}).") from None
-        return str(self.call("upload", suffix=path.suffix, content=content))
+        name = f"{uuid.uuid4().hex}{path.suffix}"
+        return f"{self.call('write_files', files={name: content})}/{name}"
 
     def hand_over(self, module: ModuleType, function: str, arguments: list[str]) -> process.Child:
         """From now on the far end is `module.function(parent)`, with these `sys.argv`, and takes no `call`.

@@ -56,12 +56,6 @@ class BoardKeeper:
         os.close(descriptor)
         return False
 
-    def upload(self, suffix: str, content: bytes) -> str:
-        descriptor, path = tempfile.mkstemp(suffix, dir=self.folder)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        return path
-
     def write_files(self, files: dict[str, bytes]) -> str:
         """Returns the folder that the names count from."""
         for name, content in files.items():

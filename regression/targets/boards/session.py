@@ -12,14 +12,21 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from regression.core.errors import DeviceError, SettingsError
-from regression.targets.boards import faults, protocol
-from regression.targets.boards.channel import QUIET_SECONDS, Channel
-from regression.targets.boards.errors import BoardHungError, TransportError
+from regression.core.result import Result, Tensors
+from regression.targets.boards import protocol
+from regression.targets.boards.errors import BoardHungError, ProcessorFaultError, TransportError
 from regression.targets.boards.image import Image
 from regression.targets.boards.microcontroller import Microcontroller
-from regression.targets.boards.protocol import MOST_TENSORS, Frame, Kind
+from regression.targets.boards.protocol import MOST_TENSORS, QUIET_SECONDS, Channel, Frame, Kind
 
 _FRAME_BYTES = 32  # at most, around a frame's data
+_SECONDS_PER_CHECKED_BYTE = 1e-5  # at most, even at a reset clock of a few MHz
+# The stack pointer of an overflow can still be inside the stack: a push that faults leaves it unchanged.
+_STACK_MARGIN = 256
+_NOT_COUNTED = (
+    "not reported, because the counter is absent, was changed, or had its interrupt masked. "
+    "Define `regression_port_counter_start` and `regression_port_counter_stop`."
+)
 # As in agent.c.
 _MODEL_ALIGNMENT = 16
 _FAILURES = {
@@ -44,6 +51,7 @@ class _AgentFlag(enum.IntFlag):
     HOLDS_MODEL = 2
     HAS_STARTED = 4
     HAS_RUN = 8
+    CAN_CHECK = 16
 
 
 class _LostFrameError(Exception):
@@ -82,9 +90,9 @@ class AgentSession:
 
     def __init__(self, chip: Microcontroller[Any], channel: Channel, image: Image) -> None:
         self.chip, self.image, self._channel = chip, image, channel
-        self.ticks = self.retries = self.stack_bytes = self.heap_bytes = 0
+        self._ticks = self._retries = self._stack_bytes = self.heap_bytes = 0
         self.layer_ticks: collections.Counter[str] = collections.Counter()
-        self.ticks_are_sure = True
+        self._ticks_are_sure = True
         self._lossless = chip.device.emulator
         self._workload = Workload((), (), ())
         self._flags, self._free_ram = _AgentFlag(0), 0
@@ -98,19 +106,44 @@ class AgentSession:
         noise = "" if self._lossless else self._channel.noise()
         return kind(f"{self.chip.device.url} {what}{self._place}.{advice}{self._printed}{noise}")
 
-    def await_start(self) -> None:
-        """For an image that was just loaded, which may fault before it answers."""
+    def await_start(self) -> bytes:
+        """The id that answers after a load. The image may fault before it does."""
         with self._watching_link():
             held = self._channel.identify(self._channel.link.answer_seconds, self._hear)
-        if held != self.image.build_id:
+        if held is None:
             advice = self._channel.noise() if self._lossless else f" {self._channel.link.advice.silent}"
             raise self.failure("did not start its firmware", advice=advice)
+        return held
+
+    def differing_part(self) -> str | None:
+        """The first section that the board holds otherwise than the image. A tool may skip a memory."""
+        self._describe()
+        if _AgentFlag.CAN_CHECK not in self._flags:
+            raise self.failure(
+                "has an agent that cannot show what was flashed", advice=" Export the agent and build again."
+            )
+        for name, address, size, crc in self.image.parts:
+            request = Kind.CHECK, protocol.CHECK.pack(address, size)
+            try:
+                reply = self._ask([request], size * _SECONDS_PER_CHECKED_BYTE)
+            except DeviceError as error:
+                raise type(error)(
+                    f"{error}\nIt was reading {name} at {address:#010x}, to check what was flashed. Map "
+                    "external memory in `regression_port_init`."
+                ) from None
+            if int.from_bytes(reply.outputs, "little") != crc:
+                return f"{name} at {address:#010x}"
+        return None
+
+    def _describe(self) -> int:
+        """Learns the agent's flags and free RAM, and gives the CRC-32 of its model."""
+        flags, crc, self._free_ram = protocol.DESCRIPTION.unpack(self._ask([(Kind.DESCRIBE, b"")]).outputs)
+        self._flags = _AgentFlag(flags)
+        return int(crc)
 
     def is_fresh(self, model: bytes, *, sequence: bool) -> bool:
         """False where an earlier run has left the board with another model, or with state that stays."""
-        flags, crc, self._free_ram = protocol.DESCRIPTION.unpack(self._ask([(Kind.DESCRIBE, b"")]).outputs)
-        self._flags = _AgentFlag(flags)
-        same_model = crc == zlib.crc32(model)
+        same_model = self._describe() == zlib.crc32(model)
         if _AgentFlag.HOLDS_MODEL in self._flags:
             if model and not same_model:
                 raise self.failure(
@@ -150,23 +183,52 @@ class AgentSession:
             reply_bytes += sum(size for _, size in layers)
         requests = [(Kind.RESET, b"")] if reset and self.can_reset else []
         requests.append((Kind.RUN, bytes([trace]) + inputs))
-        return self._ask(requests, reply_bytes, repeatable=repeatable)
+        return self._ask(requests, self._transfer_seconds(reply_bytes), repeatable=repeatable)
+
+    def result(self, samples: int, fixed: Tensors, floats: Tensors | None = None) -> Result:
+        """With what the board measured. `samples` is how many the whole session has run."""
+        chip, image = self.chip, self.image
+        ticks = self._ticks if self._ticks_are_sure else 0
+        scale = chip.units_per_tick / samples
+        # A port with no counter or no stack measurement reports 0, and a budget must not pass on that.
+        counts = {f"{chip.unit}_per_sample": round(ticks * scale), "stack_bytes": self._stack_bytes}
+        counters = {name: value for name, value in counts.items() if value}
+        counters["flash_bytes"] = image.flash_bytes
+        counters["ram_bytes"] = image.ram_bytes + self.heap_bytes
+        counters["retries"] = self._retries
+        layer_ticks = self.layer_ticks if ticks else {}
+        details = {"compiler": image.compiler, "build": image.build_id.hex()}
+        if not self._ticks_are_sure:
+            details[chip.unit] = _NOT_COUNTED
+        versions = {"hardware compiler": image.compiler, "hardware image": image.build_id.hex()}
+        return Result(
+            fixed=fixed,
+            floats=floats,
+            backend=chip.device.scheme,
+            emulated=chip.emulated,
+            counters=counters,
+            layer_counters={name: {chip.unit: round(count * scale)} for name, count in layer_ticks.items()},
+            details=details,
+            versions={**versions, **chip.versions},
+        )
 
     @contextlib.contextmanager
     def _watching_link(self) -> Iterator[None]:
         try:
             yield
-        except faults.ProcessorFaultError as fault:
-            raise self.failure(faults.describe(self.image, *fault.args)) from None
+        except ProcessorFaultError as fault:
+            raise self.failure(_fault_in_words(self.image, *fault.args)) from None
         except EOFError as reason:
             raise self.failure("was disconnected", BoardHungError, f" {reason}") from None
 
+    def _transfer_seconds(self, count: int) -> float:
+        return 2 * count * self._channel.link.seconds_per_byte  # At worst every byte is escaped.
+
     def _ask(
-        self, requests: Sequence[tuple[Kind, bytes]], reply_bytes: int = 0, *, repeatable: bool = True
+        self, requests: Sequence[tuple[Kind, bytes]], more_seconds: float = 0, *, repeatable: bool = True
     ) -> AgentReply:
         """The last request's reply. After a loss, all are sent again."""
-        most_bytes = 2 * (len(requests[-1][1]) + reply_bytes)  # At worst every byte is escaped.
-        seconds = self.chip.settings.timeout + most_bytes * self._channel.link.seconds_per_byte
+        seconds = self.chip.settings.timeout + self._transfer_seconds(len(requests[-1][1])) + more_seconds
         tries = self.chip.site.sharing.retries + 1
         for _ in range(tries):
             try:
@@ -181,7 +243,7 @@ class AgentSession:
                     # The board may have taken the step already, so the whole sequence must start again.
                     url = self.chip.device.url
                     raise TransportError(f"{url} lost or damaged a frame of a sequence.") from None
-                self.retries += 1
+                self._retries += 1
         self._place = ""
         raise self.failure(
             f"lost or damaged a frame in each of {tries} tries of one sample",
@@ -221,7 +283,7 @@ class AgentSession:
         where = ""
         if halted := self._channel.halt():
             pc, unread = halted
-            where = f", and was halted{faults.place(self.image, pc)} at pc {pc:#010x}"
+            where = f", and was halted{self.image.place(pc)} at pc {pc:#010x}"
             for frame in unread:
                 self._hear(frame)
                 if frame.kind == Kind.LAYER:
@@ -240,7 +302,7 @@ class AgentSession:
             self._printed = _last_words(frame.payload)
         elif frame.kind == Kind.FAULT:
             status, *registers = protocol.FAULT.unpack(frame.payload)
-            raise faults.ProcessorFaultError(self.image.family.fault(status), *registers)
+            raise ProcessorFaultError(self.image.family.fault(status), *registers)
 
     def _layer(self, payload: bytes) -> ReportedLayer:
         ticks, position = protocol.LAYER.unpack_from(payload)
@@ -260,14 +322,25 @@ class AgentSession:
             raise _LostFrameError
         self._place = ""
         if self.image.stack and stack_bytes >= self.image.stack[1] - self.image.stack[0]:
-            raise self.failure(faults.overflow(self.image.stack))
+            raise self.failure(_overflow(self.image.stack))
         counts = [reply.last_ticks, *(layer.ticks for layer in reply.layers)]
-        self.ticks += sum(counts)
+        self._ticks += sum(counts)
         if protocol.NO_COUNT in counts:
-            self.ticks_are_sure = False
-        self.stack_bytes = max(self.stack_bytes, stack_bytes)
+            self._ticks_are_sure = False
+        self._stack_bytes = max(self._stack_bytes, stack_bytes)
         self.heap_bytes = max(self.heap_bytes, heap_bytes)
         return reply
+
+
+def _fault_in_words(image: Image, cause: str, pc: int, address: int, sp: int) -> str:
+    where = image.place(pc)
+    if image.stack and image.stack[0] - (1 << 28) < sp < image.stack[0] + _STACK_MARGIN:
+        return _overflow(image.stack, where)
+    return f"faulted on {cause}{f' (address {address:#010x})' if address else ''}{where} at pc {pc:#010x}"
+
+
+def _overflow(stack: tuple[int, int], where: str = "") -> str:
+    return f"had a stack overflow{where}: {stack[1] - stack[0]:,} bytes are too few (see `stack_size`)"
 
 
 def _counters(payload: bytes) -> dict[str, int]:

@@ -10,7 +10,7 @@ from typing import Any
 from regression.core.errors import DeviceError
 from regression.core.result import Result
 from regression.targets.boards.board import parse
-from regression.targets.boards.device import Device, Sharing
+from regression.targets.boards.device import Device
 from regression.targets.boards.errors import BoardDeadError, BoardHungError, ServerError, TransportError
 from regression.targets.boards.leases import Lease
 
@@ -31,21 +31,10 @@ def with_device(
 
     `settings` is `[backends.hardware]`. `reset` revives a board that hung, or raises `DeviceError`.
     """
-    result = with_any(parse(url), host, work, settings, reset)
+    with contextlib.closing(BoardPool(parse(url), host, settings or {}, reset)) as boards:
+        result = boards.do(work)
     result.counters.setdefault("retries", 0)
     return result
-
-
-def with_any(
-    pool: Sequence[Device],
-    host: str | None,
-    work: Work,
-    settings: Mapping[str, Any] | None = None,
-    reset: Reset | None = None,
-) -> Result:
-    """`with_device` for boards that have no URL of ours."""
-    with contextlib.closing(BoardPool(pool, host, settings or {}, reset)) as boards:
-        return boards.do(work)
 
 
 class BoardPool:
@@ -54,7 +43,7 @@ class BoardPool:
     def __init__(
         self, devices: Sequence[Device], host: str | None, settings: Mapping[str, Any], reset: Reset | None
     ) -> None:
-        self._rules = {Lease(device, host): Sharing.of(device, settings) for device in devices}
+        self._leases = [Lease(device, host, settings) for device in devices]
         self._reset = reset
         self._dead: dict[Lease, str] = {}
         self._held: Lease | None = None
@@ -73,7 +62,7 @@ class BoardPool:
                 break
             except BoardDeadError as error:
                 if not isinstance(error, ServerError):
-                    lease.mark_dead(str(error))
+                    lease.mark_dead(str(error), answered_before=False)
                 self._dead[lease] = str(error)
                 self.close()
         result.details["device"] = lease.device.url
@@ -84,16 +73,16 @@ class BoardPool:
         return result
 
     def _first_free(self) -> Lease:
-        patience = max(rules.lease_timeout for rules in self._rules.values())
+        patience = max(lease.sharing.lease_timeout for lease in self._leases)
         deadline = time.monotonic() + patience
         while True:
-            for lease in self._rules:
+            for lease in self._leases:
                 if lease not in self._dead and self._take(lease):
                     return lease
-            if len(self._dead) == len(self._rules):
+            if len(self._dead) == len(self._leases):
                 raise BoardDeadError("\n".join(self._dead.values()))
             if time.monotonic() >= deadline:
-                urls = " and ".join(lease.device.url for lease in self._rules)
+                urls = " and ".join(lease.device.url for lease in self._leases)
                 raise DeviceError(
                     f"{urls}: still in use by another worker or run after {patience:g} s. Wait for that to "
                     "end, add boards to the pool, or raise `lease_timeout`."
@@ -116,7 +105,7 @@ class BoardPool:
                 return work(lease.device)
             except TransportError as error:
                 failures += 1
-                if failures > self._rules[lease].retries:
+                if failures > lease.sharing.retries:
                     raise DeviceError(
                         f"{error} The link to {lease.device.url} failed {failures} times."
                     ) from None
@@ -133,6 +122,6 @@ class BoardPool:
             self._reset(lease.device)
         except DeviceError as error:
             if not isinstance(error, ServerError):
-                lease.mark_dead(f"it hung, and a reset did not bring it back. {error}")
+                lease.mark_dead(f"it hung, and a reset did not bring it back. {error}", answered_before=True)
             return f"\nA reset did not bring the board back: {error}"
         return "\nThe board was reset and answers again."

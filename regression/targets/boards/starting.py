@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from regression.core.errors import DeviceError
-from regression.targets.boards.channel import Channel
 from regression.targets.boards.errors import BoardDeadError, ServerError, TransportError
 from regression.targets.boards.image import Image
 from regression.targets.boards.link import Link
 from regression.targets.boards.microcontroller import Microcontroller
+from regression.targets.boards.protocol import Channel
 from regression.targets.boards.session import AgentSession
 
 # None leaves the board as it is.
@@ -28,8 +28,7 @@ def started(
             if remedy:
                 with contextlib.suppress(BoardDeadError):
                     _first_answer(chip, link, image, [remedy])
-            start = _booted if chip.device.emulator or link.always_loads else _holding
-            session = start(chip, link, image)
+            session = _holding(chip, link, image)
             if session.is_fresh(model, sequence=sequence):
                 yield session
                 return
@@ -55,29 +54,31 @@ def _remedies(link: Link) -> list[_Remedy]:
     return [link.reset, link.load] if link.can_load else [link.reset]
 
 
-def _booted(chip: Microcontroller[Any], link: Link, image: Image) -> AgentSession:
-    """The board starts afresh, so whatever goes wrong is this image's doing."""
-    link.load(image)
-    link.open(link.answer_seconds)
-    session = AgentSession(chip, Channel(link), image)
-    session.await_start()
-    return session
-
-
 def _holding(chip: Microcontroller[Any], link: Link, image: Image) -> AgentSession:
-    """A board keeps its image between runs, so it is loaded only if it has another."""
-    channel, held = _first_answer(chip, link, image, [None, *_remedies(link)])
-    if held != image.build_id and link.can_load:
+    """A board that keeps its image between runs is loaded only if it lacks some of this one."""
+    keeps_image = not (link.can_load and (chip.device.emulator or link.always_loads))
+
+    def staleness(session: AgentSession, held: bytes) -> str | None:
+        if held != image.build_id:
+            return f"build {held.hex()}, not {image.build_id.hex()}"
+        part = session.differing_part() if keeps_image else None
+        return part and f"its section {part} is not that of build {held.hex()}"
+
+    if keeps_image:
+        channel, held = _first_answer(chip, link, image, [None, *_remedies(link)])
+        session = AgentSession(chip, channel, image)
+        if not (stale := staleness(session, held)):
+            return session
         link.close()
+    if link.can_load:
+        # From here on, whatever goes wrong is this image's doing, and says nothing of the board.
         link.load(image)
-        channel, held = _greet(chip, link, restarted=True)
-    if held != image.build_id:
-        by_hand = "" if link.can_load else f"Flash {image.elf}. "
-        raise DeviceError(
-            f"{chip.device.url} holds a stale image: build {held.hex()}, not {image.build_id.hex()}. "
-            f"{by_hand}{link.advice.stale}"
-        )
-    return AgentSession(chip, channel, image)
+        link.open(link.answer_seconds)
+        session = AgentSession(chip, Channel(link), image)
+        if not (stale := staleness(session, session.await_start())):
+            return session
+    by_hand = "" if link.can_load else f"Flash {image.elf}. "
+    raise DeviceError(f"{chip.device.url} holds a stale image: {stale}. {by_hand}{link.advice.stale}")
 
 
 def _first_answer(

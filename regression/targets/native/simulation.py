@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import struct
 import time
 from collections.abc import Iterator, Mapping
@@ -13,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from regression.core.errors import DeviceError
+from regression.core.process import Arguments, Child
 from regression.core.result import Array, Tensors
 from regression.formats.mlf.program import Buffer, Program
 from regression.targets.native import compilers, records, targets
 from regression.targets.native.building import TargetCompiler, Templates, program_units
-from regression.targets.native.child import Child, spawned
 from regression.targets.native.settings import SimulatorSettings
 
 _REQUEST = struct.Struct("=III")  # entry, samples, trace
@@ -105,6 +106,17 @@ def simulator(
     ini = ours.rendered("csim/run.ini.j2", entries=program.entries, label=_label)
     with spawned([folder / "csim", ini], _SANITIZERS) as child:
         yield Simulator(program, child, chosen.timeout, compiler.version)
+
+
+def spawned(arguments: Arguments, env: Mapping[str, str] | None = None) -> Child:
+    """Starts a program of the cache. `env` gives defaults for variables that are not set."""
+    try:
+        return Child(arguments, env={**(env or {}), **os.environ})
+    except OSError as error:
+        raise DeviceError(
+            f"{arguments[0]} cannot be started: {error.strerror}. If the build cache is on a file "
+            "system that forbids running programs, set REGRESSION_CACHE to another folder."
+        ) from None
 
 
 def _label(buffer: Buffer) -> str:

@@ -15,7 +15,6 @@ from regression.graph.ops.host import is_stateful
 from regression.model import Model, archives
 from regression.model.contract import Runner
 from regression.targets.boards import starting
-from regression.targets.boards.measures import measured
 from regression.targets.boards.session import AgentReply, AgentSession, ReportedLayer, Workload
 from regression.toolchains.firmware import building, layers
 from regression.toolchains.firmware.layers import OperatorOutput
@@ -84,7 +83,7 @@ class _RuntimeOnBoard:
             if values.dtype.kind == "f" and (graph is None or name in scales)
         }
         fixed = {name: values for name, values in tensors.items() if name not in floats}
-        result = measured(session, self._samples, fixed, floats)
+        result = session.result(self._samples, fixed, floats)
         result.counters["heap_bytes"] = session.heap_bytes
         result.counters |= self._counters
         result.details["reset"] = "regression_runtime_reset" if session.can_reset else "none"

@@ -22,7 +22,6 @@ from regression.targets import boards
 from regression.targets.boards import Device, generated, starting
 from regression.targets.boards.device import Sharing, settings_for
 from regression.targets.boards.image import Image
-from regression.targets.boards.measures import measured
 from regression.targets.boards.microcontroller import BoardSite, Microcontroller
 from regression.targets.boards.settings import FirmwareSettings
 from regression.targets.boards.sharing import BoardPool
@@ -150,7 +149,7 @@ def _archive_on(
             nonlocal samples
             tensors = execution.run(batch)
             samples += batch.count
-            return measured(session, samples, tensors)
+            return session.result(samples, tensors)
 
         yield run
 

@@ -16,12 +16,12 @@ from regression.toolchains.standard.lanes import on_all_cores
 
 @contextlib.contextmanager
 def open_reference(stage: str, model: Model) -> Iterator[Runner]:
-    def open_lane(stack: contextlib.ExitStack) -> Step:
+    def open_lane() -> Step:
         execution = Execution(model.graph, None, model.state, model.streaming)
         return lambda batch: execution.run(replace(batch, inputs=model.quantize_inputs(batch.inputs)))
 
-    with on_all_cores(model, open_lane) as step:
-        yield lambda batch: Result(fixed=step(batch), backend="numpy")
+    step = on_all_cores(model, open_lane)
+    yield lambda batch: Result(fixed=step(batch), backend="numpy")
 
 
 BACKEND = Backend(open=open_reference, stages=("fixed",), settings=(), applies=(), free_layers=True)

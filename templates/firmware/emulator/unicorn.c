@@ -2,18 +2,11 @@
  *
  * In C because counting instructions takes a call for every block, and because it then starts in milliseconds.
  * A fault is one line on standard error, "fault: CAUSE pc=.. address=.. sp=..", and exit status 1. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#ifdef _WIN32
-#include <fcntl.h>
-#include <windows.h>
-#define dlopen(path, mode) LoadLibraryA(path)
-#define dlsym GetProcAddress
-#else
-#include <dlfcn.h>
-#endif
 
 #include <unicorn/unicorn.h>
 
@@ -148,10 +141,6 @@ static void load_image(const char *path) {
 int main(int argc, char **argv) {
   uc_hook hook;
   if (argc != 6) fail("usage", "unicorn LIBRARY CORE IMAGE RAM_ORIGIN RAM_BYTES");
-#ifdef _WIN32
-  _setmode(0, _O_BINARY);
-  _setmode(1, _O_BINARY);
-#endif
   load_library(argv[1]);
   load_image(argv[3]);
   ram_start = strtoul(argv[4], NULL, 0);

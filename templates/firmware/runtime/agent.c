@@ -13,6 +13,7 @@
  *   0x03 DESCRIBE  Its DONE ends with the agent's flags, the model's CRC-32 and the free RAM.
  *   0x04 SET_UP    the numbers of inputs and outputs, 64 tensor sizes, the model's size, the model
  *   0x05 RESET
+ *   0x06 CHECK     an address, a size. Its DONE ends with the CRC-32 of that memory.
  *
  * From the board:
  *   0x81 IDENTITY  the version, the image's id: 16 bytes. It answers PING, and has sequence 0 at start-up.
@@ -35,8 +36,8 @@
 
 #include "frames.h"
 
-enum { DESCRIBE = 0x03, SET_UP, RESET, PRINTED = 0x88, COUNTERS };
-enum { HAS_RESET = 1, HOLDS_MODEL = 2, HAS_STARTED = 4, HAS_RUN = 8 };
+enum { DESCRIBE = 0x03, SET_UP, RESET, CHECK, PRINTED = 0x88, COUNTERS };
+enum { HAS_RESET = 1, HOLDS_MODEL = 2, HAS_STARTED = 4, HAS_RUN = 8, CAN_CHECK = 16 };
 enum { IN_INIT = 1, IN_INVOKE, NO_INPUT, NO_OUTPUT, PAST_DATA, NO_MEMORY, NO_ROOM_FOR_COUNTER };
 enum { SIZES_SENT = 64, GUARD_BYTES = 32, MODEL_ALIGNMENT = 16, MOST_COUNTERS = 16, COUNTER_NAME_BYTES = 32 };
 
@@ -58,6 +59,7 @@ OPTIONAL extern uint8_t regression_guard[], regression_heap_start[], regression_
 __attribute__((used)) const uint8_t regression_build_id[REGRESSION_BUILD_ID_BYTES] = "regression agent";
 
 static struct { uint32_t inputs, outputs, bytes[REGRESSION_MOST_TENSORS]; } tensors;
+static struct { uint32_t address, bytes; } checked;
 static const uint8_t *model;
 static uint32_t model_bytes, model_crc, flags, heap_bytes, most_heap_bytes, refused_bytes, sent_model_bytes;
 static int32_t init_status, absent_input;
@@ -189,6 +191,7 @@ static bool receive_sizes(void) {
 
 static bool receive_request(uint8_t kind) {
   if (kind == SET_UP) return receive_sizes() && receive_model();
+  if (kind == CHECK) return receive(&checked, sizeof checked);
   return kind == RUN ? receive_inputs() : kind == DESCRIBE || kind == RESET;
 }
 
@@ -215,25 +218,32 @@ static void open_done(uint64_t count) {
   send_u32(most_heap_bytes);
 }
 
-static uint32_t crc_of_model(void) {
+static uint32_t crc_of(const uint8_t *data, uint32_t bytes) {
   uint32_t state = 0xFFFFFFFF;
-  for (uint32_t at = 0; at < model_bytes; at++) state = crc_with(state, model[at]);
+  while (bytes--) state = crc_with(state, *data++);
   return ~state;
 }
 
 static void describe(void) {
-  if (!model_crc && flags & HOLDS_MODEL) model_crc = crc_of_model();
+  if (!model_crc && flags & HOLDS_MODEL) model_crc = crc_of(model, model_bytes);
   open_done(0);
-  send_u32(flags);
+  send_u32(flags | CAN_CHECK);
   send_u32(model_crc);
   send_u32(free_bytes() + sent_model_bytes);
+  close_frame();
+}
+
+static void check(void) {
+  const uint32_t found = crc_of((const uint8_t *)(uintptr_t)checked.address, checked.bytes);
+  open_done(0);
+  send_u32(found);
   close_frame();
 }
 
 static void set_up(void) {
   if (!(flags & HAS_STARTED)) {
     flags |= HAS_STARTED;
-    if (!(flags & HOLDS_MODEL)) model_crc = crc_of_model();
+    if (!(flags & HOLDS_MODEL)) model_crc = crc_of(model, model_bytes);
     init_status = regression_runtime_init(model, model_bytes);
     counters_from_init = counter_count;
   }
@@ -286,6 +296,7 @@ static void answer(uint8_t kind) {
   if (kind == DESCRIBE) describe();
   if (kind == SET_UP) set_up();
   if (kind == RUN) run();
+  if (kind == CHECK) check();
   if (kind == RESET) {
     if (regression_runtime_reset) regression_runtime_reset();
     open_done(0);

@@ -1,6 +1,7 @@
 """serial://, against emulators behind a pty."""
 
 import itertools
+import json
 import re
 import subprocess
 import sys
@@ -15,7 +16,11 @@ from regression.core.errors import DeviceError, SettingsError
 from regression.core.result import Batch
 from regression.formats.mlf.program import Buffer
 from regression.graph.segments import POSITION
+from regression.targets.boards import linking
+from regression.targets.boards.microcontroller import PortingLayer
 from regression.targets.boards.protocol import Frame, Kind
+from regression.targets.cpus.family import Memory
+from regression.targets.native.building import Templates
 from tests.support import programs, sshd
 from tests.support.bench import PORTS, Bench, infer, opened
 from tests.support.programs import Y, samples
@@ -46,7 +51,6 @@ def bench(request, tmp_path, chain):
         image = re.search(r"flash (.*firmware)\.elf", str(blank.value))[1]
         *command, kind = bench.settings["flash_command"]
         subprocess.run([*command, f"{image}.{kind.strip('{}')}"], check=True)
-        next((tmp_path / "locks").glob("*.dead")).unlink()
         bench.events.clear()
         yield bench
 
@@ -113,6 +117,50 @@ def test_a_stale_image_is_caught(bench, tmp_path):
     failing = [sys.executable, "-c", "import sys; sys.exit('no probe ' + sys.argv[1])", "{probe}"]
     with pytest.raises(DeviceError, match=r"(?s)`flash_command` exited with status 1.*no probe 683001\Z"):
         infer(other, f"{bench.url}?probe=683001", samples(), **{**bench.settings, "flash_command": failing})
+
+
+# It leaves in the external memory what an earlier build put there.
+SKIPPING = """
+import subprocess, sys
+*flash, elf = sys.argv[1:]
+open("partial.elf", "wb").write(open(elf, "rb").read().replace(b"new weights", b"old weights"))
+subprocess.run([*flash, "partial.elf"], check=True)
+"""
+EXTERNAL = """
+MEMORY { EXTERNAL (r) : ORIGIN = 0x21000000, LENGTH = 1M }
+SECTIONS { .weights : { KEEP(*(.weights)) } > EXTERNAL }
+"""
+
+
+@pytest.mark.parametrize("bench", [QEMU], indirect=True)
+def test_a_flash_command_that_skips_a_memory_is_caught_until_it_is_mended(bench, project):
+    port = PortingLayer("cortex-m4", Memory(0, 1 << 20, 0x2000_0000, 1 << 16, 4096))
+    script = linking.linker_script(port, Templates((), None), heap=False).read_text() + EXTERNAL
+    weights = project.write("w.c", '__attribute__((section(".weights"))) const char w[] = "new weights";')
+    settings = bench.settings | {
+        "sources": [*bench.settings["sources"], str(weights)],
+        "linker_script": str(project.write("link.ld", script)),
+    }
+
+    def run(*wrapper):
+        table = settings | {"flash_command": [*wrapper, *settings["flash_command"]]}
+        keys = "\n".join(f"{key} = {json.dumps(value)}" for key, value in table.items())
+        project.case(text=f"[backends.hardware.serial]\n{keys}\n")
+        return project.run(f"--regression-device={bench.url}")
+
+    run(sys.executable, "-c", SKIPPING).assert_outcomes(failed=1)
+    assert "stale image: its section .weights at 0x21000000" in project.failures()
+    run().assert_outcomes(passed=1)  # Its id is right already, and it is flashed all the same.
+    run().assert_outcomes(passed=1)
+    assert bench.events == ["flashed", "flashed"]
+
+
+@pytest.mark.slow
+def test_a_firmware_that_does_not_start_costs_only_its_case(bench, chain, tmp_path):
+    stuck = '__attribute__((constructor)) static void stay(void) { for (;;) __asm__ volatile(""); }'
+    with pytest.raises(DeviceError, match="did not start its firmware"):
+        bench.infer(programs.mapping(tmp_path, "", prelude=stuck), samples(), ping_timeout=1)
+    assert_right(bench.infer(chain, samples(), ping_timeout=1))
 
 
 @on_both

@@ -244,6 +244,15 @@ def test_what_would_not_run_as_stated_is_refused(project, linux, keys, error, me
         on_board(linux, project.case() / "model.onnx", projects.samples(), **keys)
 
 
+def test_a_wrong_python_costs_only_the_cases_that_name_it(project, linux):
+    for name, python in [("a", "/absent/python"), ("b", "/absent/python"), ("c", sys.executable)]:
+        project.case(name, f'devices = ["{URL}"]\n{linux.table(python)}use = "ssh"')
+    project.run().assert_outcomes(passed=1, failed=2)
+    failures = {entry["case"]: str(entry.get("failures")) for entry in project.entries()}
+    assert "/absent/python" in failures["a"]
+    assert "found dead earlier" in failures["b"]
+
+
 def test_a_compiled_model_is_never_replaced_by_its_source(project, linux):
     adapter = project.write("bare.py", "def build(job):\n    return {'compiled': job.model}")
     options = {
