@@ -6,11 +6,12 @@ import functools
 import sys
 from collections.abc import Mapping
 from importlib import metadata
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 from regression.core.errors import SettingsError
 
 Kind = Literal["toolchains", "backends", "boards"]
+_T = TypeVar("_T")
 
 
 @functools.lru_cache(maxsize=1)
@@ -30,7 +31,7 @@ def entries(kind: Kind) -> Mapping[str, list[metadata.EntryPoint]]:
     return _installed(tuple(sys.path))[kind]
 
 
-def load(kind: Kind, name: str) -> Any:
+def load(kind: Kind, name: str, expected: type[_T]) -> _T:
     point, *others = entries(kind)[name]
     if others:
         raise SettingsError(
@@ -38,9 +39,15 @@ def load(kind: Kind, name: str) -> Any:
             "Uninstall one of their packages, or rename it."
         )
     try:
-        return point.load()
+        found = point.load()
     except Exception as error:
         raise SettingsError(
             f"{point.value}, which is registered as {name!r} in regression.{kind}, cannot be loaded: "
             f"{error!r}. Repair or uninstall its package."
         ) from error
+    if not isinstance(found, expected):
+        raise SettingsError(
+            f"The entry point {name!r} in regression.{kind} is a {type(found).__name__}. "
+            f"Point it at a regression.{expected.__name__}."
+        )
+    return found

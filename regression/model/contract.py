@@ -110,23 +110,13 @@ def _call_by_call(
     return contextlib.nullcontext(run)
 
 
-def _loaded(kind: registry.Kind, name: str, expected: type[_T]) -> _T:
-    found = registry.load(kind, name)
-    if not isinstance(found, expected):
-        raise SettingsError(
-            f"The entry point {name!r} in regression.{kind} is a {type(found).__name__}. "
-            f"Point it at a regression.{expected.__name__}."
-        )
-    return found
-
-
 def toolchain(name: str) -> Toolchain:
-    return _loaded("toolchains", name, Toolchain)
+    return registry.load("toolchains", name, Toolchain)
 
 
 def backend(name: str | None) -> Backend | None:
     """None for a name that only a hook can answer to."""
-    return _loaded("backends", name, Backend) if name and name in registry.entries("backends") else None
+    return registry.load("backends", name, Backend) if name and name in registry.entries("backends") else None
 
 
 def backend_for(stage: str, name: str) -> Backend | None:

@@ -2,6 +2,5 @@
 
 from regression.targets.boards.board import DEFAULT, Board, applies, every_kind, parse, registered
 from regression.targets.boards.device import Device
-from regression.targets.boards.sharing import with_device
 
-__all__ = ["DEFAULT", "Board", "Device", "applies", "every_kind", "parse", "registered", "with_device"]
+__all__ = ["DEFAULT", "Board", "Device", "applies", "every_kind", "parse", "registered"]

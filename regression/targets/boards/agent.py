@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from regression.core import cache, templating
 from regression.core.errors import BuildError, SettingsError
@@ -14,10 +15,8 @@ from regression.targets import cpus
 from regression.targets.boards import image, linking
 from regression.targets.boards.device import Device
 from regression.targets.boards.image import Image
-from regression.targets.boards.microcontroller import PortingLayer
-from regression.targets.boards.settings import FirmwareSettings
-from regression.targets.native import compilers, targets
-from regression.targets.native.building import LinkError, TargetCompiler, Templates, Unit, include_flags
+from regression.targets.boards.microcontroller import Microcontroller, PortingLayer
+from regression.targets.native.building import LinkError, Templates, Unit, include_flags
 
 MODEL_SOURCE = "model_file.c"
 _TFLITE_MICRO_GLUE = "regression_tflite_micro.h"
@@ -32,11 +31,13 @@ _MANGLED_RESET = b"_Z24regression_runtime_resetv"
 
 @dataclass(frozen=True)
 class RuntimeCode:
-    """The user's code. A library is a file, or a name for `-l`."""
+    """The user's code, and how it is compiled. A library is a file, or a name for `-l`."""
 
     sources: tuple[Path, ...]
     includes: tuple[Path, ...]
     libraries: tuple[Path | str, ...]
+    compiler: str
+    flags: tuple[str, ...]
 
 
 def files(device: Device, port: PortingLayer, model: Path | None, overrides: Path | None) -> dict[str, bytes]:
@@ -113,32 +114,23 @@ def _model_source(model: Path) -> Path:
     return cache.entry("model-source", cache.digest(model), write) / MODEL_SOURCE
 
 
-def build(
-    runtime: RuntimeCode,
-    model: Path | None,
-    port: PortingLayer,
-    settings: FirmwareSettings,
-    overrides: Path | None,
-    base: Path,
-) -> Image:
+def build(runtime: RuntimeCode, model: Path | None, chip: Microcontroller[Any]) -> Image:
     """The runtime, the port, the agent and the `model` file, compiled and linked."""
-    compiler = compilers.find(settings.compiler, base)
     # The standard libraries are linked when they are needed, and zig cannot be asked for them sooner.
-    chosen = tuple(each for each in settings.flags if each not in _STANDARD)
-    toolchain = TargetCompiler(compiler, targets.runtime(port.core, compiler), chosen, base)
-    templates = Templates(("firmware", "firmware/runtime", "libm"), overrides)
+    flags = [each for each in runtime.flags if each not in _STANDARD]
+    firmware = linking.FirmwareBuild(chip, runtime.compiler, flags, hosted=True)
+    port, templates = firmware.port, firmware.templates
     own = [templates.unit(f"firmware/{name}") for name in ("runtime/agent.c", *port.our_files)]
     own.append(templates.library("firmware/runtime/system.c"))
     if model:
         own.append(Unit(_model_source(model)))
-    if compiler.family == "zig":  # With these, most runtimes link without waiting for zig to build musl.
+    if firmware.is_zig:  # With these, most runtimes link without waiting for zig to build musl.
         own.append(templates.library("firmware/libc/libc.c", "-DREGRESSION_REAL_LIBRARY"))
     includes = [*runtime.includes, *port.includes, *templates.folders]
     theirs = [_shared_unit(path, includes) for path in (*port.sources, *runtime.sources)]
-    script = port.linker_script or linking.linker_script(port, templates, heap=True)
     names = [each if isinstance(each, Path) else f"-l{each}" for each in runtime.libraries]
     names = [each for each in names if each not in _STANDARD]
-    grouped = names if compiler.family == "zig" else ["-Wl,--start-group", *names, "-Wl,--end-group"]
+    grouped = names if firmware.is_zig else ["-Wl,--start-group", *names, "-Wl,--end-group"]
 
     def link(objects: list[Path], folder: Path) -> None:
         their_objects = objects[len(own) :]
@@ -147,19 +139,19 @@ def build(
                 "`regression_runtime_reset` has C++ linkage, so it would never be called. "
                 'Include "regression_runtime.h" before its definition.'
             )
-        needed = templates.maths(["libm/double.c"], their_objects) if compiler.family == "zig" else []
-        maths = toolchain.compile(_plain(needed))
+        needed = templates.maths(["libm/double.c"], their_objects) if firmware.is_zig else []
+        maths = firmware.toolchain.compile(_plain(needed))
         # The agent's reference to the reset is weak, and that takes nothing out of a library.
         asking = [[f"-Wl,-u,{_RESET}"]] if names else []
         for asked in (*asking, []):
             try:
-                linking.link(toolchain, objects, port, script, folder, [*asked, *grouped], maths)
+                firmware.link(objects, folder, *asked, *grouped, stand_ins=maths)
                 break
             except LinkError as error:
                 if _RESET not in error.missing or not asked:  # GNU's linker insists on what it is asked for.
                     raise _explained(error) from None
 
-    return image.load(toolchain.program([*_plain(own), *theirs], [*names, script, templates.digest], link))
+    return firmware.built([*_plain(own), *theirs], link, *names)
 
 
 def _plain(units: Sequence[Unit]) -> list[Unit]:

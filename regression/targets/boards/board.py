@@ -86,13 +86,7 @@ class Board(Generic[_Model]):
 
 
 def registered(scheme: str) -> Board[Any]:
-    found = registry.load("boards", scheme)
-    if not isinstance(found, Board):
-        raise SettingsError(
-            f"The entry point {scheme!r} in regression.boards is a {type(found).__name__}. "
-            "Point it at a regression.Board."
-        )
-    return found
+    return registry.load("boards", scheme, Board)
 
 
 def every_kind() -> dict[str, Board[Any]]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import Field
 
-from regression.core import process
+from regression.core import process, text
 from regression.core.errors import DeviceError, SettingsError
 from regression.targets import cpus
 from regression.targets.boards.board import Board
@@ -85,8 +85,8 @@ class _GdbLink(Link):
             except GdbLostError as error:
                 raise ServerError(f"{self._url} cannot be started. {self._explained(error)}") from None
             except GdbRefusedError as error:
-                text = f"{self._url} did not take the image. {_CHECK_MEMORY} {self._explained(error)}"
-                raise DeviceError(text) from None
+                why = f"{_CHECK_MEMORY} {self._explained(error)}"
+                raise DeviceError(f"{self._url} did not take the image. {why}") from None
             self._opened = opening.pop_all()
 
     def write(self, data: bytes) -> None:
@@ -117,12 +117,12 @@ class _GdbLink(Link):
             raise EOFError(self._explained(error)) from None
 
     def _explained(self, error: GdbLostError | GdbRefusedError) -> str:
-        text = f"Its GDB server {error}." if isinstance(error, GdbLostError) else f"gdb says: {error}"
+        what = f"Its GDB server {error}." if isinstance(error, GdbLostError) else f"gdb says: {error}"
         if self._server is None:
-            return text
+            return what
         finished = self._server.end(_PAUSE_SECONDS)
         ending = "" if finished.timed_out else f"\n`server_command` {finished.cause}."
-        return f"{text}{ending}\nCommand: {finished.command}\n{finished.tail()}".rstrip()
+        return f"{what}{ending}\nCommand: {finished.command}\n{finished.tail()}".rstrip()
 
     def _end_server(self) -> None:
         server, self._server = self._server, None
@@ -257,9 +257,8 @@ class GdbMicrocontroller(OwnBoard[GdbSettings]):
                 f"{self.device.url}: another program has that port, and may serve another board. End it, or "
                 "remove `server_command` to use it."
             )
-        assert self.site.render_command
         variables = {"port": port, "probe": self.settings.probe}
-        command = self.site.render_command(self.settings.server_command, variables, self.site.base)
+        command = text.render_command(self.settings.server_command, variables, self.site.base)
         try:
             return process.Child(command, cwd=self.site.base, talks=False, starts_others=True)
         except OSError as error:

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from regression.core import templating
-from regression.core.errors import SettingsError
 from regression.core.progress import progress
 from regression.core.result import Array, Tensors
 from regression.formats.mlf.program import Buffer, Entry, Program
 from regression.graph.segments import POSITION
-from regression.targets.boards import image, linking, starting
+from regression.targets.boards import starting
 from regression.targets.boards.image import Image
+from regression.targets.boards.linking import FirmwareBuild
 from regression.targets.boards.microcontroller import Microcontroller
 from regression.targets.boards.session import AgentReply, AgentSession, Workload
-from regression.targets.native import compilers, records, targets
-from regression.targets.native.building import TargetCompiler, Templates, Unit, include_flags, program_units
+from regression.targets.native import records
+from regression.targets.native.building import Templates, Unit, include_flags, program_units
 
 _GUARD, _GUARD_BYTES = 0xE7, 16
 _ALIGNMENT = 16  # as regression_program.h promises
@@ -38,11 +38,8 @@ _SMALL = (
 
 
 def build(program: Program, chip: Microcontroller[Any]) -> Image:
-    port, base, overrides = chip.porting_layer(), chip.site.base, chip.site.templates
-    _refuse_idle_overrides(overrides)
-    compiler = compilers.find(chip.settings.compiler, base)
-    toolchain = TargetCompiler(compiler, targets.board(port.core, compiler), tuple(chip.settings.flags), base)
-    templates = Templates(("firmware", "firmware/runtime", "libm"), overrides)
+    firmware = FirmwareBuild(chip, chip.settings.compiler, chip.settings.flags, hosted=False)
+    port, templates = firmware.port, firmware.templates
     ported = [
         Unit(path, (*templates.includes, *include_flags(port.includes), *_LIBC)) for path in port.sources
     ]
@@ -52,30 +49,15 @@ def build(program: Program, chip: Microcontroller[Any]) -> Image:
         templates.library("firmware/libc/libc.c", *_LIBC),
         Unit(_glue(program, templates), (*templates.includes, *_LIBC, *_SMALL)),
     ]
-    script = port.linker_script or linking.linker_script(port, templates, heap=False)
 
     def link(objects: list[Path], folder: Path) -> None:
         # Our own files need no maths, and the `printf` in one of them would be taken for `rintf`.
         callers = objects[: len(ported)] + objects[len(ported) + len(own) :]
-        maths = ["libm/single.c", "libm/double.c"] if compiler.family == "zig" else ["libm/single.c"]
-        needed = toolchain.compile(templates.maths(maths, callers, *_LIBC))
-        linking.link(toolchain, needed + objects, port, script, folder)
+        maths = ["libm/single.c", "libm/double.c"] if firmware.is_zig else ["libm/single.c"]
+        firmware.link(firmware.toolchain.compile(templates.maths(maths, callers, *_LIBC)) + objects, folder)
 
     # The program's data is last in RAM, so its overruns leave memory instead of hitting the firmware's.
-    units = [*ported, *own, *program_units(program, _LIBC)]
-    return image.load(toolchain.program(units, [script, templates.digest], link))
-
-
-def _refuse_idle_overrides(overrides: Path | None) -> None:
-    if overrides is None:
-        return
-    paths = [*overrides.glob("firmware/**/*.c"), *overrides.glob("firmware/**/*.j2")]
-    idle = [path for path in paths if not (templating.BUILT_IN / path.relative_to(overrides)).exists()]
-    if idle:
-        raise SettingsError(
-            f"{idle[0]} takes the place of no template, so it would not be used. The firmware is "
-            "firmware/runtime/agent.c, and firmware/runtime/program.c.j2 joins it to generated code."
-        )
+    return firmware.built([*ported, *own, *program_units(program, _LIBC)], link)
 
 
 def _glue(program: Program, templates: Templates) -> Path:

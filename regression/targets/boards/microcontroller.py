@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,16 +46,12 @@ class PortingLayer:
 
 @dataclass(frozen=True)
 class BoardSite:
-    """Where a case meets its board: the case's folder and templates, and the machine that has the board.
-
-    `render_command` fills in a command's templates with some variables, and finds its program from a folder.
-    """
+    """Where a case meets its board: the case's folder and templates, and the machine that has the board."""
 
     base: Path = Path()
     templates: Path | None = None
     host: str | None = None
     sharing: Sharing = field(default_factory=Sharing)
-    render_command: Callable[[Sequence[str], Mapping[str, object], Path], list[str]] | None = None
 
 
 class Microcontroller(abc.ABC, Generic[_Settings]):

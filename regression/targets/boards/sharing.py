@@ -1,75 +1,77 @@
-"""Giving work to one board of a pool: waiting, retrying, resetting and giving up."""
+"""Running batches on one board of a pool: waiting, retrying, resetting and giving up."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from regression.core.errors import DeviceError
-from regression.core.result import Result
-from regression.targets.boards.board import parse
+from regression.core.result import Batch, Result
 from regression.targets.boards.device import Device
 from regression.targets.boards.errors import BoardDeadError, BoardHungError, ServerError, TransportError
 from regression.targets.boards.leases import Lease
 
 _POLL_SECONDS = 0.05
 
-Work = Callable[[Device], Result]
+Opener = Callable[[Device], contextlib.AbstractContextManager[Callable[[Batch], Result]]]
 Reset = Callable[[Device], None]
 
 
-def with_device(
-    url: str,
-    host: str | None,
-    work: Work,
-    settings: Mapping[str, Any] | None = None,
-    reset: Reset | None = None,
-) -> Result:
-    """Do `work` on the first free, living board of the pool `url`, which no one else can use meanwhile.
+class BoardPool(contextlib.AbstractContextManager["BoardPool"]):
+    """Runs batches on the first free, living board, which stays leased and open to the end of the block.
 
-    `settings` is `[backends.hardware]`. `reset` revives a board that hung, or raises `DeviceError`.
+    `table` is `[backends.hardware]`. `reset` revives a board that hung, or raises `DeviceError`. A board is
+    opened anew after an error, and for a batch that starts afresh. In a `sequence`, the earlier batches then
+    run again, since nothing else brings its state back.
     """
-    with contextlib.closing(BoardPool(parse(url), host, settings or {}, reset)) as boards:
-        result = boards.do(work)
-    result.counters.setdefault("retries", 0)
-    return result
-
-
-class BoardPool:
-    """Boards of which any may do the work. The one that does stays leased until `close`."""
 
     def __init__(
-        self, devices: Sequence[Device], host: str | None, settings: Mapping[str, Any], reset: Reset | None
+        self,
+        devices: Sequence[Device],
+        host: str | None,
+        table: Mapping[str, Any],
+        open_board: Opener,
+        reset: Reset | None = None,
+        *,
+        sequence: bool = False,
     ) -> None:
-        self._leases = [Lease(device, host, settings) for device in devices]
-        self._reset = reset
+        self._leases = [Lease(device, host, table) for device in devices]
+        self._open, self._reset = open_board, reset
+        self._replays = sequence and not devices[0].emulator  # An emulator's link loses nothing.
+        self._earlier: list[Batch] = []
         self._dead: dict[Lease, str] = {}
         self._held: Lease | None = None
-        self._holding = contextlib.ExitStack()
+        self._runner: Callable[[Batch], Result] | None = None
+        self._holding, self._opened = contextlib.ExitStack(), contextlib.ExitStack()
         self._retries = 0
 
-    def close(self) -> None:
-        self._held = None
-        self._holding.close()
+    def __exit__(self, *_: object) -> None:
+        with self._holding:
+            self._close_board()
 
-    def do(self, work: Work) -> Result:
+    def run(self, batch: Batch) -> Result:
+        if batch.start == 0:
+            self._close_board()
+            self._earlier.clear()
         while True:
             lease = self._held = self._held or self._first_free()
             try:
-                result = self._work_on(lease, work)
+                result = self._run_with_retries(lease, batch)
                 break
             except BoardDeadError as error:
                 if not isinstance(error, ServerError):
                     lease.mark_dead(str(error), answered_before=False)
-                self._dead[lease] = str(error)
-                self.close()
+                self._dead[lease], self._held = str(error), None
+                self._holding.close()
+        if self._replays:
+            self._earlier.append(dataclasses.replace(batch, dump_level=0))
         result.details["device"] = lease.device.url
         if self._dead:
             result.details["dead_devices"] = ", ".join(dead.device.url for dead in self._dead)
-        if self._retries:
-            result.counters["retries"] = result.counters.get("retries", 0) + self._retries
+        result.counters["retries"] = result.counters.get("retries", 0) + self._retries
         return result
 
     def _first_free(self) -> Lease:
@@ -98,11 +100,11 @@ class BoardPool:
         self._holding.close()
         return False
 
-    def _work_on(self, lease: Lease, work: Work) -> Result:
+    def _run_with_retries(self, lease: Lease, batch: Batch) -> Result:
         failures = 0
         while True:
             try:
-                return work(lease.device)
+                return self._run_once(lease.device, batch)
             except TransportError as error:
                 failures += 1
                 if failures > lease.sharing.retries:
@@ -113,6 +115,21 @@ class BoardPool:
             except BoardHungError as error:
                 # Never passed to the next board: a model that hangs one would take down the whole pool.
                 raise DeviceError(f"{error}{self._revive(lease)}") from None
+
+    def _run_once(self, device: Device, batch: Batch) -> Result:
+        try:
+            if self._runner is None:
+                self._runner = self._opened.enter_context(self._open(device))
+                for earlier in self._earlier:
+                    self._runner(earlier)
+            return self._runner(batch)
+        except BaseException:
+            self._close_board()
+            raise
+
+    def _close_board(self) -> None:
+        self._runner = None
+        self._opened.close()
 
     def _revive(self, lease: Lease) -> str:
         """Reset a board that hung, and tell how it went."""

@@ -49,25 +49,20 @@ def _core(name: str, features: str, fpu: str | None) -> Core:
     return Core(("thumb", abi, features), tuple(gcc), f"arm-none-{abi}", workarounds, tuning, library)
 
 
-def _machine(name: str, core: str, memory: Memory, instructions_per_tick: float) -> tuple[str, Machine]:
-    return name, Machine(core, memory, instructions_per_tick, name)
-
-
 # Each machine uses its largest RAM. The AN547 boots from a small memory, so its code is in DDR. Under
 # `-icount shift=0` an instruction takes 1 ns, and SysTick runs at 25 MHz (32 MHz on the AN547).
 _MACHINES = [
-    _machine("mps2-an386", "cortex-m4", Memory(0, 4 * M, 0x2100_0000, 16 * M, EMULATED_STACK), 40),
-    _machine("mps2-an500", "cortex-m7", Memory(0, 4 * M, 0x6000_0000, 16 * M, EMULATED_STACK), 40),
-    _machine(
-        "mps3-an547",
+    Machine("cortex-m4", Memory(0, 4 * M, 0x2100_0000, 16 * M, EMULATED_STACK), 40, "mps2-an386"),
+    Machine("cortex-m7", Memory(0, 4 * M, 0x6000_0000, 16 * M, EMULATED_STACK), 40, "mps2-an500"),
+    Machine(
         "cortex-m55",
         Memory(0x6000_0000, 128 * M, 0x7000_0000, 256 * M, EMULATED_STACK, 0),
         31.25,
+        "mps3-an547",
     ),
 ]
 
 FAMILY = Family(
-    name="Cortex-M",
     elf_machine="EM_ARM",
     cores={name: _core(name, *each) for name, each in _CORES.items()},
     gcc=DebianProgram("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
@@ -76,6 +71,6 @@ FAMILY = Family(
     unicorn_cores=("cortex-m4", "cortex-m7", "cortex-m33"),
     unicorn_header="cortex_m/emulated.h",
     qemu=DebianProgram("qemu-system-arm", "qemu-system-arm"),
-    qemu_machines=dict(_MACHINES),
+    qemu_machines={machine.qemu_name: machine for machine in _MACHINES},
     qemu_port="ports/qemu.c",
 )

@@ -56,7 +56,6 @@ class DebianProgram(NamedTuple):
 class Family:
     """Files are named from `templates/firmware/`. `fault` puts the status in a fault report into words."""
 
-    name: str
     elf_machine: str
     cores: Mapping[str, Core]
     gcc: DebianProgram

@@ -34,7 +34,6 @@ _VIRT = Machine(
 )
 
 FAMILY = Family(
-    name="RISC-V",
     elf_machine="EM_RISCV",
     cores={
         "rv32imac": Core(

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from regression.core import files
 from regression.core.build import Build
@@ -17,7 +18,7 @@ from regression.targets.boards.sharing import BoardPool
 from regression.toolchains.command import building, scales
 from regression.toolchains.command.running import CommandStage, mentions
 from regression.toolchains.command.settings import CommandSettings, settings_by_stage
-from regression.toolchains.steps import folders, jobs, text
+from regression.toolchains.steps.building import model_variables
 
 _RESET_SECONDS = 300
 
@@ -54,7 +55,7 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
     stored = scales.read(model, owner, settings.chip) if owner and stage != "float" else {}
     # The float stage is the reference for the toolchain, so it waits only for a build of its own.
     unbuilt = stage == "float" and not settings.build
-    variables = text.model_variables(model) if unbuilt else building.variables(model)
+    variables = model_variables(model) if unbuilt else building.variables(model)
     if not unbuilt and (compiled := model.build.artifacts.get("compiled")):
         variables |= {"compiled": compiled, "artifact": compiled}
     if settings.artifact:
@@ -71,18 +72,29 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
         yield lambda batch: running.run(batch, variables)
         return
 
+    def open_board(board: Device) -> contextlib.AbstractContextManager[Runner]:
+        return contextlib.nullcontext(lambda batch: running.run(batch, {**variables, "board": board.target}))
+
     def reset(board: Device) -> None:
         given = {**variables, "board": board.target}
-        arguments = text.render_command(settings.reset_command or (), given, model.base)
-        folder = folders.work_folder(model, settings, "reset")
-        list(jobs.run([jobs.Job("`reset_command`", arguments, folder, {}, _RESET_SECONDS)]))
-        folders.discard(folder, settings)
+        running.run_alone("`reset_command`", settings.reset_command or (), given, {}, _RESET_SECONDS)
 
     sharing = settings.model_dump(include={"lease_timeout"}, exclude_none=True)
-    with contextlib.closing(
-        BoardPool(pool, None, sharing, reset if settings.reset_command else None)
-    ) as leased:
-        yield lambda batch: leased.do(lambda board: running.run(batch, {**variables, "board": board.target}))
+    with BoardPool(pool, None, sharing, open_board, reset if settings.reset_command else None) as leased:
+        yield leased.run
+
+
+class _DeviceUrl(str):
+    """`scheme` and `target` are the parts around `://`. It is empty if no device is named."""
+
+    def __init__(self, url: str) -> None:
+        self.scheme, _, rest = url.partition("://")
+        self.target = unquote(rest.partition("?")[0])
+
+    def __str__(self) -> str:
+        if not self:
+            raise SettingsError("{{ device }} is used, and no device is named. Give the case `devices`.")
+        return super().__str__()
 
 
 def _expands(settings: CommandSettings, name: str) -> bool:
@@ -95,17 +107,17 @@ def _host(model: Model, settings: CommandSettings) -> str:
     return (model.host or "") if is_told else ""
 
 
-def _device(model: Model, settings: CommandSettings) -> text.DeviceUrl:
+def _device(model: Model, settings: CommandSettings) -> _DeviceUrl:
     """A command that is not told the device would run wherever it always does, under that device's name."""
     if model.stated_device is None:
-        return text.DeviceUrl(None)
+        return _DeviceUrl("")
     from_environment = model.device == os.environ.get("REGRESSION_DEVICE") and _expands(settings, "DEVICE")
     if not from_environment and not mentions(model, settings, "device"):
         raise SettingsError(
             f"[backends.hardware]: the command is never told the device {model.device}, so it cannot run "
             "there. Pass {{ device }} in `command`, `env` or the `template`, or name no device for this case."
         )
-    return text.DeviceUrl(model.device)
+    return _DeviceUrl(model.device)
 
 
 def runs_archive(stage: str, model: Model) -> bool:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from regression.core import text
 from regression.core.errors import BuildError, SettingsError
 from regression.model import Model
 from regression.toolchains.command.settings import settings_by_stage
-from regression.toolchains.steps import text
-from regression.toolchains.steps.building import run_step
+from regression.toolchains.steps.building import model_variables, run_step
 
 
 def variables(model: Model) -> dict[str, Any]:
     """What every template of this model can use. The build step runs now, if it has not yet."""
-    found = text.model_variables(model)
+    found = model_variables(model)
     stages = settings_by_stage(model)
     steps = {stage: settings.build for stage, settings in stages.items() if settings.build}
     if not steps:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from regression.core import cache, process
+from regression.core import cache, process, text
 from regression.core.errors import DataError, SettingsError
 from regression.core.feeding import stacked
 from regression.core.progress import progress
@@ -21,7 +20,7 @@ from regression.model import Model
 from regression.toolchains import foreign
 from regression.toolchains.command import tensors
 from regression.toolchains.command.settings import CommandSettings
-from regression.toolchains.steps import folders, jobs, text
+from regression.toolchains.steps import folders, jobs
 from regression.toolchains.steps.settings import BuildStep
 
 
@@ -57,9 +56,7 @@ class CommandStage:
         for (name, layer), counts in self._counts.items():
             into = result.counters if layer is None else result.layer_counters.setdefault(layer, {})
             into[name] = statistics.fmean(counts)
-        result.versions = model.workspace.once(
-            f"{stage} versions", lambda: _versions(stage, model, settings, variables)
-        )
+        result.versions = model.workspace.once(f"{stage} versions", lambda: self._versions(variables))
         if folders.is_kept(settings):
             result.details["work_folder"] = str(folder)
         return result
@@ -67,7 +64,7 @@ class CommandStage:
     def _step(self, part: Batch, folder: Path, variables: dict[str, Any]) -> Tensors:
         prepared = (self._prepare(part, index, folder, variables) for index in range(part.count))
         # A board is one device, and a sample at a time is all that it can be assumed to take.
-        width = self._settings.jobs or (1 if self._stage == "hardware" else _processors())
+        width = self._settings.jobs or (1 if self._stage == "hardware" else process.spare_cores())
         read: dict[jobs.Job, dict[str, Array]] = {}
         with (
             contextlib.closing(jobs.run(prepared, width)) as ended,
@@ -137,24 +134,32 @@ class CommandStage:
             except ValueError:
                 raise job.failure(f"printed no number for the counter {name!r} ({pattern}).") from None
 
+    def _versions(self, variables: text.Variables) -> dict[str, str]:
+        """The artifact's hash, and each of `versions`: a text, or the first line that a command prints."""
+        artifact = variables.get("artifact")
+        found = {f"{self._stage} artifact": cache.digest(Path(artifact))[:16]} if artifact else {}
+        for name, given in self._settings.versions.items():
+            if isinstance(given, str):
+                found[name] = text.render(given, variables)
+            else:
+                log = self.run_alone(f"The version of {name!r}", given, variables, self._settings.env, 60)
+                found[name] = log.strip().partition("\n")[0]
+        return found
 
-def _versions(
-    stage: str, model: Model, settings: CommandSettings, variables: text.Variables
-) -> dict[str, str]:
-    """The artifact's hash, and each of `versions`: a text, or the first line that a command prints."""
-    artifact = variables.get("artifact")
-    found = {f"{stage} artifact": cache.digest(Path(artifact))[:16]} if artifact else {}
-    for name, given in settings.versions.items():
-        if isinstance(given, str):
-            found[name] = text.render(given, variables)
-            continue
-        arguments = text.render_command(given, variables, model.base)
-        folder = folders.work_folder(model, settings, "version")
-        environment = text.render_environment(settings.env, variables)
-        for job in jobs.run([jobs.Job(f"The version of {name!r}", arguments, folder, environment, 60)]):
-            found[name] = job.log.strip().partition("\n")[0]
-        folders.discard(folder, settings)
-    return found
+    def run_alone(
+        self,
+        label: str,
+        command: Sequence[str],
+        given: text.Variables,
+        env: Mapping[str, str],
+        seconds: float,
+    ) -> str:
+        """The log of a command that takes no sample."""
+        arguments = text.render_command(command, given, self._model.base)
+        folder = folders.work_folder(self._model, self._settings, "command")
+        (job,) = jobs.run([jobs.Job(label, arguments, folder, text.render_environment(env, given), seconds)])
+        folders.discard(folder, self._settings)
+        return job.log
 
 
 def _read_template(model: Model, name: str | None) -> tuple[Path, str] | None:
@@ -173,8 +178,3 @@ def mentions(model: Model, settings: CommandSettings, name: str) -> bool:
     sources = [source for step in steps for source in (*step.command, *step.env.values())]
     template = _read_template(model, settings.template)
     return any(name in text.names_in(source) for source in (*sources, template[1] if template else ""))
-
-
-def _processors() -> int:
-    """This process's share of the machine."""
-    return max(1, process.cores() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1))

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from regression.core import text
 from regression.core.errors import NotApplicableError, SettingsError
 from regression.core.result import Quantization, TensorSpec
 from regression.formats.layouts import TensorFormat, files
 from regression.model import Model
 from regression.toolchains import foreign
 from regression.toolchains.command.settings import CommandSettings
-from regression.toolchains.steps import text
 
 
 @dataclass(frozen=True)

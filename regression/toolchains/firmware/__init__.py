@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import AbstractContextManager
 
+from regression.core import text
 from regression.core.build import Build
 from regression.model import Model
 from regression.model.contract import Backend, Runner
@@ -12,8 +12,6 @@ from regression.targets import boards
 from regression.targets.boards import starting
 from regression.toolchains.firmware import building, running, settings
 from regression.toolchains.standard import hardware
-
-_ARCHIVE = re.compile(r"\{\{\s*archive\b")
 
 
 def build(model: Model) -> Build | None:
@@ -37,7 +35,8 @@ def _open(stage: str, model: Model) -> AbstractContextManager[Runner]:
 
 def _runs_archive(stage: str, model: Model) -> bool:
     step = model.settings(stage, expand=False).get("build")
-    return isinstance(step, dict) and any(_ARCHIVE.search(str(word)) for word in step.get("command", ()))
+    words = step.get("command", ()) if isinstance(step, dict) else ()
+    return any("archive" in text.names_in(str(word)) for word in words)
 
 
 BACKEND = Backend(

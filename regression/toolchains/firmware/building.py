@@ -9,7 +9,7 @@ import glob
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regression.core import cache
+from regression.core import cache, text
 from regression.core.errors import SettingsError
 from regression.model import Model
 from regression.targets import cpus
@@ -17,8 +17,8 @@ from regression.targets.boards import agent
 from regression.targets.boards.image import Image
 from regression.toolchains.command import building
 from regression.toolchains.firmware.settings import RuntimeTarget
-from regression.toolchains.steps import jobs, text
-from regression.toolchains.steps.building import run_step
+from regression.toolchains.steps import jobs
+from regression.toolchains.steps.building import model_variables, run_step
 from regression.toolchains.steps.folders import Folders
 from regression.toolchains.steps.settings import BuildStep
 
@@ -35,98 +35,97 @@ class Firmware(NamedTuple):
 
 def firmware(target: RuntimeTarget, model: Model) -> Firmware:
     """Built once for all runs of a case."""
-    image, given = model.workspace.once(
-        f"firmware for {target.chip.device.url}", lambda: _build(target, model)
-    )
-    memory = target.chip.porting_layer().memory  # All of RAM is open to a runtime, as on a chip.
-    return Firmware(dataclasses.replace(image, ram_end=memory.ram_origin + memory.ram_size), given)
+    return model.workspace.once(f"firmware for {target.chip.device.url}", lambda: _build(target, model))
 
 
 def _build(target: RuntimeTarget, model: Model) -> Firmware:
-    device, settings, port = target.chip.device, target.settings, target.chip.porting_layer()
+    chip, settings, port = target.chip, target.settings, target.chip.porting_layer()
     variables = _variables(target, model)
-    given = _given_file(settings.model, model, variables)
+    paths, given = _Paths(variables, model.base), _given_file(settings.model, model, variables)
     if settings.elf is not None:
-        return Firmware(agent.adopt(_existing("elf", settings.elf, variables, model), device, port), given)
-
-    def found(key: str, patterns: list[str]) -> tuple[Path, ...]:
-        paths = (path for each in patterns for path in _matching(key, each, variables, model))
-        return tuple(dict.fromkeys(paths))
-
-    names = [each for each in settings.libraries if not any(mark in each for mark in "./\\{")]
-    libraries = found("libraries", [each for each in settings.libraries if each not in names])
-    runtime = agent.RuntimeCode(
-        _all_sources(settings.sources, variables, model),
-        found("includes", settings.includes),
-        (*libraries, *(each.removeprefix("-l") for each in names)),
-    )
-    flags = [flag for each in target.chip.settings.flags if (flag := text.render(each, variables))]
-    compiler = text.render(target.chip.settings.compiler, variables)
-    compiling = target.chip.settings.model_copy(update={"flags": flags, "compiler": compiler})
-    return Firmware(agent.build(runtime, given, port, compiling, model.templates, model.base), given)
+        image = agent.adopt(paths.file("elf", settings.elf), chip.device, port)
+    else:
+        names = [each for each in settings.libraries if not any(mark in each for mark in "./\\{")]
+        libraries = paths.every("libraries", [each for each in settings.libraries if each not in names])
+        runtime = agent.RuntimeCode(
+            paths.sources(settings.sources),
+            paths.every("includes", settings.includes),
+            (*libraries, *(each.removeprefix("-l") for each in names)),
+            text.render(chip.settings.compiler, variables),
+            tuple(flag for each in chip.settings.flags if (flag := text.render(each, variables))),
+        )
+        image = agent.build(runtime, given, chip)
+    # All of RAM is open to a runtime, as on a chip.
+    return Firmware(dataclasses.replace(image, ram_end=port.memory.ram_origin + port.memory.ram_size), given)
 
 
 def _given_file(stated: str | None, model: Model, variables: text.Variables) -> Path | None:
     if stated is None:
         return model.build.artifacts.get("compiled", model.path)
-    return _existing("model", stated, variables, model) if stated else None
+    return _Paths(variables, model.base).file("model", stated) if stated else None
 
 
-def _existing(key: str, source: str, variables: text.Variables, model: Model) -> Path:
-    path = text.render_path(source, variables, model.base)
-    if not path.is_file():
-        raise _absent(key, path)
-    return path
+class _Paths(NamedTuple):
+    """Finds the files that the table's keys name, as templates with wildcards."""
 
+    variables: text.Variables
+    base: Path
 
-def _matching(key: str, source: str, variables: text.Variables, model: Model) -> list[Path]:
-    """Wildcards count only in the user's own text, since a folder's name may hold brackets."""
-    if (path := text.render_path(source, variables, model.base)).exists():
-        return [path]
-    escaped = {
-        name: glob.escape(str(each)) if isinstance(each, Path) else each for name, each in variables.items()
-    }
-    pattern = text.render_path(source, escaped, Path(glob.escape(str(model.base.absolute()))))
-    if not (matches := sorted(glob.glob(str(pattern), recursive=True))):  # noqa: PTH207 (it is absolute)
-        raise _absent(key, path)
-    return [Path(each) for each in matches]
+    def file(self, key: str, source: str) -> Path:
+        path = text.render_path(source, self.variables, self.base)
+        if not path.is_file():
+            raise _absent(key, path)
+        return path
 
+    def every(self, key: str, patterns: list[str]) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for each in patterns for path in self._matching(key, each)))
 
-def _all_sources(entries: list[str], variables: text.Variables, model: Model) -> tuple[Path, ...]:
-    chosen: list[Path] = []
-    for entry in entries:
-        if entry.startswith("!"):
-            chosen = _without(entry[1:], chosen, variables, model)
+    def sources(self, entries: list[str]) -> tuple[Path, ...]:
+        chosen: list[Path] = []
+        for entry in entries:
+            if entry.startswith("!"):
+                chosen = self._without(entry[1:], chosen)
+            else:
+                chosen += (path.parent.resolve() / path.name for path in self._code(entry))
+        return tuple(dict.fromkeys(chosen))
+
+    def _matching(self, key: str, source: str) -> list[Path]:
+        """Wildcards count only in the user's own text, since a folder's name may hold brackets."""
+        if (path := text.render_path(source, self.variables, self.base)).exists():
+            return [path]
+        escaped = {
+            name: glob.escape(str(each)) for name, each in self.variables.items() if isinstance(each, Path)
+        }
+        base = Path(glob.escape(str(self.base.absolute())))
+        pattern = text.render_path(source, {**self.variables, **escaped}, base)
+        if not (matches := sorted(glob.glob(str(pattern), recursive=True))):  # noqa: PTH207 (it is absolute)
+            raise _absent(key, path)
+        return [Path(each) for each in matches]
+
+    def _without(self, pattern: str, paths: list[Path]) -> list[Path]:
+        """A bare name is matched in every folder. A folder stands for all that is in it."""
+        if "/" in pattern or "{" in pattern:
+            named = {path.resolve() for path in self._matching("sources", pattern)}
+            kept = [path for path in paths if named.isdisjoint([path.resolve(), *path.parents])]
         else:
-            chosen += (path.parent.resolve() / path.name for path in _sources(entry, variables, model))
-    return tuple(dict.fromkeys(chosen))
+            kept = [path for path in paths if not fnmatch.fnmatchcase(path.name, pattern)]
+        if len(kept) == len(paths):
+            raise SettingsError(
+                f"[backends.hardware]: `sources` has {'!' + pattern!r}, which matches none of the files "
+                "before it. Put it after them, and end a folder's name with a slash."
+            )
+        return kept
 
-
-def _without(pattern: str, paths: list[Path], variables: text.Variables, model: Model) -> list[Path]:
-    """A bare name is matched in every folder. A folder stands for all that is in it."""
-    if "/" in pattern or "{" in pattern:
-        named = {path.resolve() for path in _matching("sources", pattern, variables, model)}
-        kept = [path for path in paths if named.isdisjoint([path.resolve(), *path.parents])]
-    else:
-        kept = [path for path in paths if not fnmatch.fnmatchcase(path.name, pattern)]
-    if len(kept) == len(paths):
-        raise SettingsError(
-            f"[backends.hardware]: `sources` has {'!' + pattern!r}, which matches none of the files "
-            "before it. Put it after them, and end a folder's name with a slash."
-        )
-    return kept
-
-
-def _sources(source: str, variables: text.Variables, model: Model) -> list[Path]:
-    """Wildcards and lists from other build systems also bring headers and notes, which are not compiled."""
-    paths = _matching("sources", source, variables, model)
-    code = [path for path in paths if path.suffix.lower() in _CODE and path.is_file()]
-    if not code and not all(path.suffix in _HEADERS for path in paths):
-        kind = "the folder " if paths[0].is_dir() else ""
-        raise SettingsError(
-            f"`sources` names {kind}{paths[0]}. Name C, C++, assembly or object files, as in src/*.c."
-        )
-    return code
+    def _code(self, source: str) -> list[Path]:
+        """Wildcards and other build systems' lists also bring headers and notes, which are not compiled."""
+        paths = self._matching("sources", source)
+        code = [path for path in paths if path.suffix.lower() in _CODE and path.is_file()]
+        if not code and not all(path.suffix in _HEADERS for path in paths):
+            kind = "the folder " if paths[0].is_dir() else ""
+            raise SettingsError(
+                f"`sources` names {kind}{paths[0]}. Name C, C++, assembly or object files, as in src/*.c."
+            )
+        return code
 
 
 def _absent(key: str, path: Path) -> SettingsError:
@@ -139,7 +138,7 @@ def _absent(key: str, path: Path) -> SettingsError:
 def _variables(target: RuntimeTarget, model: Model) -> dict[str, Any]:
     """What the settings can use. The build step runs now."""
     device, settings, port = target.chip.device, target.settings, target.chip.porting_layer()
-    shared = text.model_variables(model) if settings.build else building.variables(model)
+    shared = model_variables(model) if settings.build else building.variables(model)
     shared["model"] = model.path.absolute()
 
     @functools.cache

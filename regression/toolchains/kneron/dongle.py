@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -21,10 +22,11 @@ from regression.formats.layouts.files import rearranged
 from regression.model import Model
 from regression.model.contract import Board, Runner
 from regression.model.options import DEFAULT_BACKENDS
+from regression.targets import boards
 from regression.targets.boards import remote
 from regression.targets.boards.board import FileRun
-from regression.targets.boards.device import Device, Sharing, settings_for
-from regression.targets.boards.sharing import with_device
+from regression.targets.boards.device import Device, Sharing
+from regression.targets.boards.sharing import BoardPool
 from regression.toolchains import foreign
 from regression.toolchains.kneron import driver as kneron
 
@@ -42,10 +44,6 @@ class DongleSettings(Table):
     """The model's output names in the NEF's order."""
     timeout: foreign.Seconds = 60
     """Seconds per sample, or `"none"`. After a timeout the dongle is rebooted."""
-
-
-def settings_of(device: Device, table: Mapping[str, Any]) -> DongleSettings:
-    return DongleSettings.parse(settings_for(device, table), f"[backends.hardware] for {device.url}")
 
 
 def driver(device: Device, host: str | None) -> contextlib.AbstractContextManager[remote.Connection]:
@@ -128,21 +126,17 @@ def _decode(tensor: TensorFormat, node: Mapping[str, Any], data: bytes) -> Array
 
 
 @contextlib.contextmanager
-def loaded(
+def _loaded(
     device: Device, host: str | None, nef: Path, table: Mapping[str, Any], base: Path
 ) -> Iterator[Network]:
     """`table` is `[backends.hardware]`, whose paths count from `base`."""
-    settings = settings_of(device, table)
+    settings = device.settings(DongleSettings, table)
     firmware = [files.resolve(each, base) for each in settings.firmware]
     with _connected(device, host, table, firmware) as (board, chip):
         yield Network(board, chip, nef, settings)
 
 
-def reset(device: Device, model: Model) -> None:
-    reboot(device, model.host)
-
-
-def reboot(device: Device, host: str | None) -> None:
+def _reboot(device: Device, host: str | None) -> None:
     with _connected(device, host, {}, []) as (board, _):
         board.call("reboot")
 
@@ -150,7 +144,7 @@ def reboot(device: Device, host: str | None) -> None:
 @contextlib.contextmanager
 def _open(device: Device, model: Model) -> Iterator[Runner]:
     table = model.settings("hardware", expand=False)
-    settings = settings_of(device, table)
+    settings = device.settings(DongleSettings, table)
     # A NEF of the user's, with only our own stages before it, has nothing to do with the build.
     follows_build = not settings.nef or any(
         model.backend(stage) != DEFAULT_BACKENDS[stage] for stage in ("fixed", "csim")
@@ -161,7 +155,7 @@ def _open(device: Device, model: Model) -> Iterator[Runner]:
         table["model_id"] = index.get("model_id")
     nef = model.resolve(settings.nef) if settings.nef else _built_nef(model)
     order = settings.output_order or (None if settings.nef else index.get("output_order"))
-    with loaded(device, model.host, nef, table, model.base) as network:
+    with _loaded(device, model.host, nef, table, model.base) as network:
         network.inputs = foreign.pair(network.inputs, model.inputs, "input")
         network.outputs = foreign.pair(network.outputs, model.outputs, "output", order)
         run_on_dongle = network.runner(model.state)
@@ -207,18 +201,20 @@ def _run_nef(nef: FileRun) -> tuple[Result, list[TensorFormat]]:
     """A NEF says what it takes only once it is on a dongle."""
     outputs: list[TensorFormat] = []
 
-    def work(device: Device) -> Result:
-        with loaded(device, nef.host, nef.path, nef.settings, Path()) as network:
+    @contextlib.contextmanager
+    def open_board(device: Device) -> Iterator[Runner]:
+        with _loaded(device, nef.host, nef.path, nef.settings, Path()) as network:
             outputs[:] = network.outputs
-            return network.runner({})(Batch(nef.samples(network.inputs)))
+            yield lambda _: network.runner({})(Batch(nef.samples(network.inputs)))
 
-    result = with_device(nef.url, nef.host, work, nef.settings, lambda device: reboot(device, nef.host))
-    return result, outputs
+    reset = functools.partial(_reboot, host=nef.host)
+    with BoardPool(boards.parse(nef.url), nef.host, nef.settings, open_board, reset) as pool:
+        return pool.run(Batch({})), outputs
 
 
 BOARD = Board(
     open=_open,
-    reset=reset,
+    reset=lambda device, model: _reboot(device, model.host),
     probe=_probe,
     formats=("onnx",),
     settings=DongleSettings,

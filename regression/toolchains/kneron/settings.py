@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from regression.core import text
 from regression.core.errors import SettingsError
 from regression.core.result import STAGES
 from regression.core.validation import Table
 from regression.model import Model
 from regression.toolchains.adapter import sdk
-from regression.toolchains.steps import text
+from regression.toolchains.steps.building import model_variables
 from regression.toolchains.steps.folders import Folders
 from regression.toolchains.steps.settings import Arguments, Chip
 
@@ -75,7 +76,7 @@ class KneronSetup(NamedTuple):
 def setup(model: Model) -> KneronSetup:
     tables = _merged_tables(model)
     stated = KneronStageSettings.parse(tables, f'use = "{NAME}"')
-    variables = text.model_variables(model)
+    variables = model_variables(model)
     limits = sdk.AdapterSettings(
         timeout=stated.timeout,
         build_timeout=stated.build_timeout or stated.timeout,

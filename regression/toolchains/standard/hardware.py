@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, Self
 
 from regression.core import files, registry
@@ -24,9 +21,7 @@ from regression.targets.boards.device import Sharing, settings_for
 from regression.targets.boards.image import Image
 from regression.targets.boards.microcontroller import BoardSite, Microcontroller
 from regression.targets.boards.settings import FirmwareSettings
-from regression.targets.boards.sharing import BoardPool
-
-_Open = Callable[[Device], AbstractContextManager[Runner]]
+from regression.targets.boards.sharing import BoardPool, Opener, Reset
 
 
 class HardwareSettings(FirmwareSettings, Sharing):
@@ -55,63 +50,17 @@ def _refuse_unknown(table: Mapping[str, Any], known: Collection[str], where: str
         raise SettingsError(f"{where}: unknown key {unknown[0]!r}. {suggest(unknown[0], known)}")
 
 
-class _Connection:
-    """The runner on a pool's board. It is opened anew after an error, and for a batch that starts afresh."""
-
-    def __init__(self, open_board: _Open, *, replays: bool) -> None:
-        self._open, self._replays = open_board, replays
-        self._opened = contextlib.ExitStack()
-        self._runner: Runner | None = None
-        self._earlier: list[Batch] = []
-
-    def close(self) -> None:
-        self._runner = None
-        self._opened.close()
-
-    def run(self, batch: Batch, device: Device) -> Result:
-        if batch.start == 0:
-            self.close()
-            self._earlier.clear()
-        try:
-            if self._runner is None:
-                self._runner = self._opened.enter_context(self._open(device))
-                for earlier in self._earlier:
-                    self._runner(earlier)
-            result = self._runner(batch)
-        except BaseException:
-            self.close()
-            raise
-        if self._replays:
-            self._earlier.append(dataclasses.replace(batch, dump_level=0))
-        return result
-
-
 @contextlib.contextmanager
-def leased(model: Model, open_board: _Open, reset: Callable[[Device], None] | None) -> Iterator[Runner]:
-    """Runs batches on a board of the model's pool, which stays leased and loaded from the first."""
-    devices = boards.parse(model.device)
-    pool = BoardPool(devices, model.host, model.settings("hardware", expand=False), reset)
-    # A real board's link may fail within a sequence, whose state only running it again brings back.
-    connection = _Connection(open_board, replays=model.streaming and not devices[0].emulator)
-
-    def run(batch: Batch) -> Result:
-        result = pool.do(functools.partial(connection.run, batch))
-        result.counters.setdefault("retries", 0)
-        return result
-
-    with contextlib.closing(pool), contextlib.closing(connection):
-        yield run
-
-
-def _render_command(command: Sequence[str], variables: Mapping[str, object], base: Path) -> list[str]:
-    from regression.toolchains.steps import text
-
-    return text.render_command(command, variables, base)
+def leased(model: Model, open_board: Opener, reset: Reset | None) -> Iterator[Runner]:
+    """Runs batches on a board of the model's pool."""
+    devices, table = boards.parse(model.device), model.settings("hardware", expand=False)
+    with BoardPool(devices, model.host, table, open_board, reset, sequence=model.streaming) as pool:
+        yield pool.run
 
 
 def site_of(device: Device, model: Model) -> BoardSite:
     sharing = Sharing.of(device, model.settings("hardware", expand=False))
-    return BoardSite(model.base, model.templates, model.host, sharing, _render_command)
+    return BoardSite(model.base, model.templates, model.host, sharing)
 
 
 def _microcontroller(device: Device, model: Model) -> Microcontroller[Any]:
@@ -156,7 +105,7 @@ def _archive_on(
 
 def _open(stage: str, model: Model) -> AbstractContextManager[Runner]:
     devices = boards.parse(model.device)
-    board = contract.board(devices[0].scheme)
+    board = boards.registered(devices[0].scheme)
     if board.prepare:
         for device in devices:
             board.prepare(device, model)

@@ -1,1 +1,1 @@
-"""What toolchains share to run other people's programs: templates, work folders, jobs and cached builds."""
+"""What toolchains share to run other people's programs: work folders, jobs and cached builds."""

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from regression import frontends
-from regression.core import cache
+from regression.core import cache, text
 from regression.core.errors import BuildError, SettingsError
 from regression.model import Model
-from regression.toolchains.steps import jobs, text
+from regression.toolchains.steps import jobs
 from regression.toolchains.steps.calibration import write_sample_files
 from regression.toolchains.steps.folders import Folders, discard, work_folder
 from regression.toolchains.steps.settings import BuildStep
@@ -78,9 +79,21 @@ def cached(
     return folder
 
 
+def model_variables(model: Model) -> dict[str, Any]:
+    """What every template of a case can use."""
+    return {
+        "model": model.path,
+        "float_model": model.float_path,
+        "case": model.base.absolute(),
+        "platform": model.platform,
+        "python": sys.executable,
+        "archive": text.Lazy(lambda: model.build.archive()),
+    }
+
+
 def declared_files(model: Model, depends: Sequence[str]) -> list[Path]:
     """The files and folders that a case says its toolchain consists of."""
-    paths = [text.render_path(source, text.model_variables(model), model.base) for source in depends]
+    paths = [text.render_path(source, model_variables(model), model.base) for source in depends]
     if missing := [str(path) for path in paths if not path.exists()]:
         raise SettingsError(f"The build `depends` on {', '.join(missing)}, which cannot be found.")
     return paths

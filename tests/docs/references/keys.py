@@ -44,7 +44,7 @@ is an error."""
 
 
 def _backend(name):
-    return registry.load("backends", name).settings
+    return registry.load("backends", name, object).settings
 
 
 def _sections():

@@ -10,9 +10,10 @@ import pytest
 
 from regression.core import process
 from regression.core.errors import DeviceError
-from regression.core.result import Result
+from regression.core.result import Batch, Result
 from regression.targets import boards
 from regression.targets.boards.errors import BoardDeadError, BoardHungError, TransportError
+from regression.targets.boards.sharing import BoardPool
 
 ONE, TWO = "serial:///dev/board-one", "serial:///dev/board-two"
 POOL = f"{ONE},{TWO}"
@@ -23,6 +24,16 @@ ROOT = Path(__file__).parents[3]
 def _own_locks(tmp_path, monkeypatch):
     monkeypatch.setenv("REGRESSION_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("REGRESSION_RUN", "first")
+
+
+def with_device(url, host, work, table=None, reset=None):
+    """One batch on the pool, whose result is `work(device)`."""
+
+    def open_board(device):
+        return contextlib.nullcontext(lambda batch: work(device))
+
+    with BoardPool(boards.parse(url), host, table or {}, open_board, reset) as pool:
+        return pool.run(Batch({}))
 
 
 def succeed(device):
@@ -49,8 +60,8 @@ def python(script, *arguments):
 
 HOLD = """
     import sys, time
-    from regression.targets import boards
-    boards.with_device(sys.argv[1], None, lambda device: (print(flush=True), time.sleep(600)))
+    from tests.targets.boards.test_sharing import with_device
+    with_device(sys.argv[1], None, lambda device: (print(flush=True), time.sleep(600)))
 """
 
 
@@ -59,11 +70,11 @@ def test_a_lease_binds_other_processes_until_its_holder_is_killed(monkeypatch):
         holder.stdout.readline()
         monkeypatch.setenv("REGRESSION_RUN", "second")
         with pytest.raises(DeviceError, match="still in use"):
-            boards.with_device(f"{ONE}?baud=9600&lease_timeout=0", None, succeed)
-        assert boards.with_device(POOL, None, succeed).details["device"] == TWO
-        assert boards.with_device(ONE, "another-host", succeed).details["device"] == ONE
+            with_device(f"{ONE}?baud=9600&lease_timeout=0", None, succeed)
+        assert with_device(POOL, None, succeed).details["device"] == TWO
+        assert with_device(ONE, "another-host", succeed).details["device"] == ONE
         holder.kill()
-        assert boards.with_device(ONE, None, succeed, {"lease_timeout": 60}).details["device"] == ONE
+        assert with_device(ONE, None, succeed, {"lease_timeout": 60}).details["device"] == ONE
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
@@ -71,16 +82,16 @@ def test_two_names_of_one_port_share_a_lease(tmp_path):
     (tmp_path / "by-id").symlink_to(tmp_path / "tty")
 
     def nested(device):
-        return boards.with_device(f"serial://{tmp_path}/by-id", None, succeed, {"lease_timeout": 0})
+        return with_device(f"serial://{tmp_path}/by-id", None, succeed, {"lease_timeout": 0})
 
     with pytest.raises(DeviceError, match="still in use"):
-        boards.with_device(f"serial://{tmp_path}/tty", None, nested)
+        with_device(f"serial://{tmp_path}/tty", None, nested)
 
 
 def test_workers_never_meet_on_a_board(tmp_path):
     script = """
         import os, sys, time
-        from regression.targets import boards
+        from tests.targets.boards.test_sharing import with_device
         from regression import Result
 
         def work(device):
@@ -90,7 +101,7 @@ def test_workers_never_meet_on_a_board(tmp_path):
             return Result(fixed={})
 
         for _ in range(10):
-            boards.with_device(sys.argv[1], None, work)
+            with_device(sys.argv[1], None, work)
     """
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(python(script, ONE, tmp_path / "busy")) for _ in range(4)]
@@ -98,29 +109,29 @@ def test_workers_never_meet_on_a_board(tmp_path):
 
 
 def test_only_transport_faults_are_retried():
-    assert boards.with_device(ONE, None, failing(TransportError(), TransportError())).counters["retries"] == 2
+    assert with_device(ONE, None, failing(TransportError(), TransportError())).counters["retries"] == 2
     with pytest.raises(DeviceError, match=r"Bad packet\. The link .* failed 2 times"):
-        boards.with_device(ONE, None, failing(*[TransportError("Bad packet.")] * 2), {"retries": 1})
+        with_device(ONE, None, failing(*[TransportError("Bad packet.")] * 2), {"retries": 1})
     with pytest.raises(DeviceError, match="bus fault"):
-        boards.with_device(POOL, None, failing(DeviceError("bus fault")))
+        with_device(POOL, None, failing(DeviceError("bus fault")))
 
 
 def test_a_hang_fails_the_case_and_is_not_tried_on_the_next_board():
     work, resets = failing(BoardHungError("hung")), []
     with pytest.raises(DeviceError, match="was reset"):
-        boards.with_device(POOL, None, work, reset=resets.append)
+        with_device(POOL, None, work, reset=resets.append)
     assert work.calls == [device.url for device in resets] == [ONE]
-    assert boards.with_device(POOL, None, work).details["device"] == ONE
+    assert with_device(POOL, None, work).details["device"] == ONE
 
 
 def test_dead_boards_leave_the_pool_for_one_run(monkeypatch):
     work = failing(BoardDeadError("no power"))
     for _ in range(2):
-        boards.with_device(POOL, None, work)
+        with_device(POOL, None, work)
     assert work.calls == [ONE, TWO, TWO]
     with pytest.raises(DeviceError, match=r"(?s)no power.*unplugged"):
-        boards.with_device(POOL, None, failing(BoardDeadError("unplugged")))
+        with_device(POOL, None, failing(BoardDeadError("unplugged")))
     with pytest.raises(DeviceError, match="found dead earlier in this run: unplugged"):
-        boards.with_device(POOL, None, succeed)
+        with_device(POOL, None, succeed)
     monkeypatch.setenv("REGRESSION_RUN", "second")
-    assert boards.with_device(POOL, None, succeed).details["device"] == ONE
+    assert with_device(POOL, None, succeed).details["device"] == ONE

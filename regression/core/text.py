@@ -6,19 +6,15 @@ import functools
 import os
 import re
 import shutil
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from regression.core import files
 from regression.core.errors import SettingsError
 
 if TYPE_CHECKING:
     import jinja2
-
-    from regression.model import Model
 
 Variables = Mapping[str, Any]
 _LONE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -34,29 +30,6 @@ class Lazy:
         return str(self._make())
 
 
-class DeviceUrl:
-    """As text, the URL. `scheme` and `target` are the parts around `://`. False if no device is named."""
-
-    def __init__(self, url: str | None) -> None:
-        self._url = url
-        self.scheme, _, rest = (url or "").partition("://")
-        self.target = unquote(rest.partition("?")[0])
-
-    def __bool__(self) -> bool:
-        return self._url is not None
-
-    def __eq__(self, other: object) -> bool:
-        return self._url == other
-
-    def __hash__(self) -> int:
-        return hash(self._url)
-
-    def __str__(self) -> str:
-        if self._url is None:
-            raise SettingsError("{{ device }} is used, and no device is named. Give the case `devices`.")
-        return self._url
-
-
 def names_in(source: str) -> set[str]:
     import jinja2.meta
 
@@ -64,17 +37,6 @@ def names_in(source: str) -> set[str]:
         return jinja2.meta.find_undeclared_variables(jinja2.Environment().parse(source))
     except (jinja2.TemplateError, RecursionError) as error:
         raise SettingsError(f"The template {source!r:.80} cannot be rendered: {error}.") from None
-
-
-def model_variables(model: Model) -> dict[str, Any]:
-    return {
-        "model": model.path,
-        "float_model": model.float_path,
-        "case": model.base.absolute(),
-        "platform": model.platform,
-        "python": sys.executable,
-        "archive": Lazy(lambda: model.build.archive()),
-    }
 
 
 def _one_line(value: object) -> str:
