@@ -29,3 +29,16 @@ def toolchains_root() -> Path:
     if chosen := os.environ.get("REGRESSION_TOOLCHAINS"):
         return Path(chosen).expanduser().absolute()
     return cache.root().with_name(f"{cache.root().name}-toolchains")
+
+
+class Installation:
+    """The folder that `regression toolchains install` fills for a toolchain."""
+
+    SHUT_OUT = ("PYTHONPATH", "PYTHONHOME")
+    """Nothing of this Python may reach the pinned one."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = toolchains_root() / name
+        self.python = self.folder / "venv" / "bin" / "python"
+        self.stamp = self.folder / "installed"
+        """Written last, so it shows that the rest is whole."""

@@ -100,6 +100,25 @@ def test_vendors_accept_the_export(project, platform):
     project.run().assert_outcomes(passed=1)
 
 
+FULL_DISK = """
+    import sys
+
+    def refuse(event, arguments):
+        if event == "open" and str(arguments[0]) == "layers.pte":
+            raise OSError("no room for the second program")
+
+    sys.addaudithook(refuse)
+"""
+
+
+def test_executorch_says_why_it_shows_no_layers(project, network):
+    site = project.write("site/sitecustomize.py", FULL_DISK).parent
+    text = f"platforms = ['executorch-xnnpack']\n[backends.csim]\nenv.PYTHONPATH = '{site}'"
+    case_for(project, network, text)
+    project.run().assert_outcomes(passed=1)
+    assert "no room for the second program" in project.entry()["stages"]["csim"]["details"]["layers"]
+
+
 def test_programs_that_cannot_be_checked_are_refused(tmp_path, network):
     noisy = pytorch.write(tmp_path / "a.pt2", "def forward(self, x): return F.dropout(x)", x=normal(1, 64))
     with pytest.raises(ModelError, match=r"draws random numbers.* Call `eval\(\)`"):

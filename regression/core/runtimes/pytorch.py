@@ -10,7 +10,7 @@ import threading
 from typing import Any
 
 from regression.core import process, worker
-from regression.core.environment import toolchains_root
+from regression.core.environment import Installation
 from regression.core.errors import ModelError
 from regression.core.messages import BOOTSTRAP
 from regression.core.runtimes import pytorch_worker
@@ -22,10 +22,8 @@ class PyTorch:
     """One interpreter's torch. `versions` are those of its packages."""
 
     def __init__(self, python: str) -> None:
-        environment = dict(os.environ)
-        if python != sys.executable:  # Nothing of this Python may reach the pinned one.
-            for name in ("PYTHONPATH", "PYTHONHOME"):
-                environment.pop(name, None)
+        shut_out = () if python == sys.executable else Installation.SHUT_OUT
+        environment = {name: value for name, value in os.environ.items() if name not in shut_out}
         self.child = process.Child([python, *BOOTSTRAP], env=environment)
         atexit.register(self.child.end)
         seconds = worker.time_limit()
@@ -63,9 +61,8 @@ def _python(packages: list[str]) -> str:
     missing = [package for package in packages if importlib.util.find_spec(package) is None]
     if not missing:
         return sys.executable
-    pinned = toolchains_root() / "executorch"
-    if (pinned / "installed").exists():
-        return str(pinned / "venv" / "bin" / "python")
+    if (pinned := Installation("executorch")).stamp.exists():
+        return str(pinned.python)
     wanted = "torch onnxscript" if "torch" in missing else "onnxscript"
     raise ModelError(
         f"A PyTorch model needs {' and '.join(missing)}, which this Python lacks. "

@@ -44,9 +44,13 @@ class Built:
         compiled = {"compiled": self.made.compiled} if self.made.compiled else {}
         return {name: self.folder / path for name, path in (self.made.artifacts | compiled).items()}
 
+    def shapes(self, side: str) -> dict[str, tuple[int, ...]]:
+        """Of the copy's "inputs", "outputs" or "layers"."""
+        return {name: tuple(shape) for name, shape, *_ in self.copy[side]}
+
     def outputs_among(self, theirs: Collection[str]) -> dict[str, str]:
         """The tool's name for each of the model's outputs that is there."""
-        outputs, layers = ([row[0] for row in self.copy[side]] for side in ("outputs", "layers"))
+        outputs, layers = list(self.shapes("outputs")), list(self.shapes("layers"))
         # Of several tensors that are named after an output, the last is the one that the tool hands out.
         found = pairing.pair(reversed(list(theirs)), layers + outputs, stated=self.made.names, affixed=True)
         partners = {our: their for their, our in found.items()}
@@ -55,7 +59,7 @@ class Built:
     @property
     def port_scales(self) -> dict[str, Quantization]:
         """By the model's names. An input has one only under its own name, since it then gets codes."""
-        inputs = {name: self.scales[name] for name, *_ in self.copy["inputs"] if name in self.scales}
+        inputs = {name: self.scales[name] for name in self.shapes("inputs") if name in self.scales}
         return inputs | {our: self.scales[their] for our, their in self.outputs_among(self.scales).items()}
 
     def job(self, model: Model, sdk: Sdk) -> dict[str, Any]:
@@ -91,6 +95,8 @@ def offers(model: Model, sdk: Sdk) -> Build:
     calibrates = _calibrates(model, sdk, about)
     choices = [choice for choice in about.choices if not choice.targets or sdk.target in choice.targets]
     hidden = () if about.layers == "as outputs" else set(about.functions) - set(about.layers)
+    compiled = found.artifacts.get("compiled")
+    size = {"compiled_bytes": compiled.stat().st_size} if compiled and compiled.is_file() else {}
     return AdapterBuild(
         sdk,
         toolchain=sdk.name,
@@ -98,7 +104,7 @@ def offers(model: Model, sdk: Sdk) -> Build:
         quantization=found.port_scales,
         artifacts=found.artifacts,
         dumps=[stage for stage in STAGES if stage not in hidden],
-        counters=_size(found) | made.counters,
+        counters=size | made.counters,
         versions=about.versions,
         rtol=made.rtol,
         approximate=made.approximate,
@@ -107,11 +113,6 @@ def offers(model: Model, sdk: Sdk) -> Build:
         choices=[choice.model_dump(exclude_none=True) for choice in choices] if calibrates else (),
         forces=about.forces if calibrates else (),
     )
-
-
-def _size(found: Built) -> dict[str, int]:
-    compiled = found.folder / (found.made.compiled or "")
-    return {"compiled_bytes": compiled.stat().st_size} if compiled.is_file() else {}
 
 
 def built(model: Model, sdk: Sdk, *, layers_as_outputs: bool = False) -> Built:

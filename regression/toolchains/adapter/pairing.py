@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ from regression.formats.layouts.files import squeezed
 # Fewer values than this agree too easily by chance.
 _LEAST_VALUES = 8
 _MOST_AXES = 4
+# The share of a layer's variance that must be explained for values alone to pair it: against float, where
+# 8 bits may cost much, and against our integer reference, which it should all but equal.
+_ALIKE_FLOAT, _ALIKE_INTEGER = 0.8, 0.98
 
 
 class Pair(NamedTuple):
@@ -58,14 +61,14 @@ def _misdescribed(name: str, wanted: tuple[int, ...]) -> list[Pair]:
     ]
 
 
-def _likeness(values: Array, reference: Array, scaled: bool) -> float:
+def _likeness(values: Array, reference: Array) -> float:
     """The share of the reference's variance that the values explain. Bare codes may have any scale."""
     step = 1 + reference.size // 4099  # a prime, so that every channel is among the values that are taken
     ours, theirs = (each.ravel()[::step].astype(np.float64) for each in (reference, values))
     spread = ours.var()
     if not (spread > 0 and theirs.var() > 0):
         return -math.inf
-    if scaled:
+    if values.dtype.kind == "f":
         return float(1 - np.mean((ours - theirs) ** 2) / spread)
     return max(0.0, float(np.corrcoef(ours, theirs)[0, 1])) ** 2
 
@@ -77,8 +80,6 @@ def pair(
     ends: Collection[Array],
     stated: Mapping[str, str],
     order: list[str],
-    is_scaled: Callable[[str], bool],
-    least: float,
     is_exact: bool,
 ) -> dict[str, Pair]:
     """Pairs by the tool's names. Both sides hold the same samples, and `order` lists the model's layers.
@@ -87,17 +88,18 @@ def pair(
     `ends` are the model's inputs and outputs, which are paired already.
     Where the values should be exact, another order of them is a fault, and so no layout is searched for.
     """
+    least = _ALIKE_INTEGER if is_exact else _ALIKE_FLOAT
 
     @functools.cache
     def best_layout(their: str, our: str) -> tuple[float, Pair] | None:
         scored = [
-            (_likeness(layout.applied(theirs[their]), ours[our], is_scaled(their)), layout)
+            (_likeness(layout.applied(theirs[their]), ours[our]), layout)
             for layout in _layouts(our, theirs[their].shape[1:], ours[our].shape[1:])
         ]
         is_namesake = our in (their, stated.get(their))
         if scored and is_namesake and not is_exact and max(score for score, _ in scored) < least:
             for layout in _misdescribed(our, ours[our].shape[1:]):
-                if (score := _likeness(layout.applied(theirs[their]), ours[our], is_scaled(their))) >= least:
+                if (score := _likeness(layout.applied(theirs[their]), ours[our])) >= least:
                     scored.append((score, layout))
         rounded = [(round(score, 4), layout) for score, layout in scored]
         return max(rounded, key=lambda option: option[0], default=None)
@@ -107,10 +109,7 @@ def pair(
         return best is not None and best[0] >= least
 
     def copies_an_end(their: str) -> bool:
-        values = theirs[their]
-        return any(
-            values.size == end.size and _likeness(values, end, is_scaled(their)) >= least for end in ends
-        )
+        return any(theirs[their].size == end.size and _likeness(theirs[their], end) >= least for end in ends)
 
     def rank(their: str, our: str) -> tuple[float, bool, bool] | None:
         best = best_layout(their, our)

@@ -6,12 +6,13 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from regression.core.build import Build
-from regression.core.errors import BuildError, DeviceError, NotApplicableError
+from regression.core.errors import DeviceError, NotApplicableError
 from regression.core.feeding import Feeder, joined, stacked
 from regression.core.ir import Tensor
 from regression.core.progress import progress
@@ -19,15 +20,12 @@ from regression.core.result import Array, Batch, Quantization, Result, Tensors, 
 from regression.formats.layouts.files import matching_axis
 from regression.model import Model
 from regression.toolchains import foreign
-from regression.toolchains.adapter import building, pairing, workers
+from regression.toolchains.adapter import building, copies, pairing, workers
 from regression.toolchains.adapter.building import Built
 from regression.toolchains.adapter.pairing import Pair
 from regression.toolchains.adapter.sdk import Sdk
 from regression.toolchains.steps import folders
 
-# The share of a layer's variance that must be explained for values alone to pair it: against float, where
-# 8 bits may cost much, and against our integer reference, which it should all but equal.
-_ALIKE_FLOAT, _ALIKE_INTEGER = 0.8, 0.98
 _PAIRING_SAMPLES = 4
 
 
@@ -39,6 +37,7 @@ class _Answer(NamedTuple):
     counters: dict[str, float]
     layer_counters: dict[str, dict[str, float]]
     versions: dict[str, str]
+    details: dict[str, str]
 
 
 class Seat(NamedTuple):
@@ -80,69 +79,63 @@ def run(
     seating: Seating | None = None,
 ) -> Result:
     """An input with one of these `scales` is given as codes, and an output with one is turned into codes."""
-    shows = dump_level > 0 and stage in built.about.layers
     seating = seating or functools.partial(_seat_here, sdk, stage, model)
-    call = functools.partial(_Call, sdk, stage, model, scales, seating)
-    answer = call(built).run(inputs, dump_level if shows else 0)
-    versions = built.about.versions | answer.versions
-    result = Result(floats={}, backend=sdk.name, counters=answer.counters, versions=versions)
-    result.caveat = built.about.caveat
-    for name, values in answer.outputs.items():
-        _store(result, name, values, scales.get(name))
-    pairs: dict[str, Pair] = {}
-    if dump_level == 2 and built.about.layers == "as outputs" and built.copy["layers"]:
-        _add_second_build(sdk, call, model, inputs, answer, result)
-    elif answer.layers and dump_level:
-        pairs = _add_layers(sdk, built, stage, model, inputs, answer.layers, result)
-    counted = built.made.layer_counters | answer.layer_counters
-    names = built.made.names | {their: our for our, their in built.outputs_among(counted).items()}
-    names |= {name: each.name for name, each in pairs.items()}
-    result.layer_counters = {names.get(name, name): counters for name, counters in counted.items()}
-    return result
+    return _AdapterRun(sdk, built, stage, model, inputs, scales, seating).result(dump_level)
 
 
-class _Call:
-    def __init__(
-        self,
-        sdk: Sdk,
-        stage: str,
-        model: Model,
-        scales: dict[str, Quantization],
-        seating: Seating,
-        built: Built,
-    ) -> None:
-        self.sdk, self.built, self.stage, self.model, self.scales = sdk, built, stage, model, scales
-        self.shapes = {name: tuple(shape) for name, shape, *_ in built.copy["outputs"]}
-        self._seating = seating
-        self._sources: dict[str, str] = {}
+@dataclass(frozen=True)
+class _AdapterRun:
+    sdk: Sdk
+    built: Built
+    stage: str
+    model: Model
+    inputs: Tensors
+    scales: dict[str, Quantization]
+    seating: Seating
 
-    def run(self, inputs: Tensors, dump_level: int) -> _Answer:
-        with self._seating(self.built) as seat:
-            return self._run_in(seat, inputs, dump_level)
+    def result(self, dump_level: int) -> Result:
+        built, about = self.built, self.built.about
+        answer = self._answer(dump_level if self.stage in about.layers else 0)
+        result = Result(floats={}, backend=self.sdk.name, counters=answer.counters, details=answer.details)
+        result.versions, result.caveat = about.versions | answer.versions, about.caveat
+        for name, values in answer.outputs.items():
+            _store(result, name, values, self.scales.get(name))
+        counted = built.made.layer_counters | answer.layer_counters
+        names = built.made.names | {their: our for our, their in built.outputs_among(counted).items()}
+        if dump_level == 2 and about.layers == "as outputs" and built.shapes("layers"):
+            self._add_second_build(answer.outputs, result)
+        elif answer.layers and dump_level:
+            names |= self._add_layers(answer.layers, result)
+        result.layer_counters = {names.get(name, name): counters for name, counters in counted.items()}
+        return result
 
-    def _run_in(self, seat: Seat, inputs: Tensors, dump_level: int) -> _Answer:
-        (worker, seconds, request), count = seat, Batch(inputs).count
-        job = request["job"] | {"dump_level": dump_level, "count": count}
+    def _answer(self, dump_level: int) -> _Answer:
+        stage, count = self.stage, Batch(self.inputs).count
+        outputs_among = functools.cache(self.built.outputs_among)
         layers: list[Tensors] = []
 
         def step(part: Batch) -> Tensors:
             end, outputs = part.start + part.count, []
             messages = [{"samples": part.inputs, "last": end == count}]
             if part.start == 0:
-                messages.insert(0, request | {"call": self.stage, "job": job})
+                job = request["job"] | {"dump_level": dump_level, "count": count}
+                messages.insert(0, request | {"call": stage, "job": job})
             for index in range(part.start, end):
-                answer = worker.exchange(self.stage, seconds, *messages, where=f", on sample {index},")
+                answer = worker.exchange(stage, seconds, *messages, where=f", on sample {index},")
                 messages = []
-                found, others = self._split(answer["tensors"])
+                tensors = answer["tensors"]
+                sources = {} if isinstance(tensors, list) else outputs_among(tuple(tensors))
+                found, others = self._split(tensors, sources)
                 outputs.append(found)
                 layers.append(others)
                 advance(1)
             return stacked(outputs)
 
-        with worker.guarded(), progress(self.stage, count) as advance:
-            outputs = joined(list(self._feeder().parts(Batch(inputs), step)))
-            done = worker.exchange(self.stage, seconds, where=", after the last sample,")["done"]
-        return _Answer(outputs, stacked(layers), **done)
+        with self.seating(self.built) as (worker, seconds, request):
+            with worker.guarded(), progress(stage, count) as advance:
+                outputs = joined(list(self._feeder().parts(Batch(self.inputs), step)))
+                done = worker.exchange(stage, seconds, where=", after the last sample,")["done"]
+            return _Answer(outputs, stacked(layers), **done)
 
     def _feeder(self) -> Feeder:
         def stored(spec: TensorSpec) -> Tensor:
@@ -152,26 +145,96 @@ class _Call:
 
         return Feeder(map(stored, self.model.inputs), map(stored, self.model.outputs), self.model.state)
 
-    def _split(self, tensors: Any) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _split(self, tensors: Any, sources: dict[str, str]) -> tuple[Tensors, Tensors]:
+        """One sample's outputs and layers. In a dict, the outputs are at the tool's names in `sources`."""
+        tool, outputs = self.sdk.name, self.built.shapes("outputs")
         if isinstance(tensors, list):
-            if len(tensors) != len(self.shapes):
-                raise DeviceError(
-                    f"{self.sdk.name} gave {len(tensors)} outputs, but the model has {len(self.shapes)}."
-                )
-            tensors = dict(zip(self.shapes, tensors, strict=True))
-            self._sources = {name: name for name in self.shapes}
-        self._sources = self._sources or self._find_outputs(tensors)
-        outputs = {our: tensors[their] for our, their in self._sources.items() if their in tensors}
-        return outputs, {name: each for name, each in tensors.items() if name not in self._sources.values()}
-
-    def _find_outputs(self, tensors: dict[str, Array]) -> dict[str, str]:
-        found = self.built.outputs_among(tensors)
-        if missing := [name for name in self.shapes if name not in found]:
+            if len(tensors) != len(outputs):
+                raise DeviceError(f"{tool} gave {len(tensors)} outputs, but the model has {len(outputs)}.")
+            return dict(zip(outputs, tensors, strict=True)), {}
+        if missing := [name for name in outputs if name not in sources]:
             raise DeviceError(
-                f"{self.sdk.name} gave no output {missing[0]!r}, but {list(tensors)[:8]}. Yield it under "
+                f"{tool} gave no output {missing[0]!r}, but {list(tensors)[:8]}. Yield it under "
                 "that name, or return the tool's name for it in `names`."
             )
-        return found
+        return {our: tensors.pop(their) for our, their in sources.items()}, tensors
+
+    def _add_second_build(self, outputs: Tensors, result: Result) -> None:
+        """The model's outputs stay those of the real build."""
+        second = functools.partial(building.built, self.model, self.sdk, layers_as_outputs=True)
+        layers, result.details["layers"] = copies.layers_of_second_build(
+            lambda: replace(self, built=second())._answer(0).outputs,
+            outputs,
+            must_agree=self.model.build.graph is not None,
+        )
+        if layers:
+            scales = self.model.quantization | second().port_scales
+            for name, values in layers.items():
+                _store(result, name, values, scales.get(name))
+            self._order_and_count(result)
+
+    def _add_layers(self, layers: dict[str, Array], result: Result) -> dict[str, str]:
+        """Returns the model's name for each layer that has a pair."""
+        built, is_float = self.built, self.stage == "float"
+        # The first stage to show a layer decides its pair, so that a fault in a later stage cannot move it.
+        decided: dict[str, Pair | None] = self.model.workspace.once(f"{self.sdk.name} pairs {is_float}", dict)
+        if new := {name: values for name, values in layers.items() if name not in decided}:
+            taken = {each.name for name in layers if (each := decided.get(name))}
+            decided |= dict.fromkeys(new) | self._paired(new, taken)
+        pairs = {name: each for name in layers if (each := decided[name])}
+        own = {*built.shapes("inputs"), *built.shapes("layers"), *(pair.name for pair in pairs.values())}
+        known = {} if is_float else self.model.quantization
+        for name, values in layers.items():
+            scale = None if is_float else built.scales.get(name)
+            pair = pairs.get(name)
+            if pair and values[0].size == math.prod(pair.shape):
+                if scale:
+                    scale = _in_model_axes(scale, values.shape[1:], pair)
+                _store(result, pair.name, pair.applied(values), scale or known.get(pair.name))
+            elif pair or name not in own:  # The tool's two stages can still be compared on it.
+                _store(result, pair.name if pair else name, values, scale)
+        self._order_and_count(result)
+        return {name: pair.name for name, pair in pairs.items()}
+
+    def _order_and_count(self, result: Result) -> None:
+        """The first layer that differs is the one to report, so outputs come last."""
+        layers, outputs = self.built.shapes("layers"), self.built.shapes("outputs")
+        position = {name: index for index, name in enumerate(layers)}
+        for tensors in (result.fixed, result.floats):
+            for name in sorted(tensors, key=lambda each: (each in outputs, position.get(each, len(layers)))):
+                tensors[name] = tensors.pop(name)
+        if layers:
+            result.layers_paired = len(layers.keys() & (result.fixed | result.floats)), len(layers)
+
+    def _paired(self, layers: dict[str, Array], taken: set[str]) -> dict[str, Pair]:
+        model, stage, shapes = self.model, self.stage, self.built.shapes("layers")
+        exact = stage != "float" and model.build.graph is not None
+        is_plain = all(name in shapes and each.shape[1:] == shapes[name] for name, each in layers.items())
+        if is_plain and (exact or stage == "float"):
+            return {name: Pair.plain(name, shapes[name]) for name in layers}
+        few = {name: values[:_PAIRING_SAMPLES] for name, values in self.inputs.items()}
+        if exact:
+            ours = _real(model.execute(few, 2), model.quantization)
+        elif stage == "float":  # There is nothing earlier to compare with, so names alone decide.
+            ours = {name: np.zeros((Batch(few).count, *shape), np.float32) for name, shape in shapes.items()}
+        else:
+            ours = model.run("float", few, 2).floats
+        ports = {*model.inputs.names, *model.outputs.names}
+        return pairing.pair(
+            _real({name: values[:_PAIRING_SAMPLES] for name, values in layers.items()}, self.built.scales),
+            {name: values for name, values in ours.items() if name not in taken | ports},
+            ends=[ours[name] for name in ports if name in ours],
+            stated=self.built.made.names,
+            order=list(shapes),
+            is_exact=exact,
+        )
+
+
+def _real(tensors: Tensors, scales: dict[str, Quantization]) -> dict[str, Array]:
+    return {
+        name: scales[name].dequantize(values) if name in scales and values.dtype.kind != "f" else values
+        for name, values in tensors.items()
+    }
 
 
 def _store(result: Result, name: str, values: Array, scale: Quantization | None) -> None:
@@ -185,116 +248,9 @@ def _store(result: Result, name: str, values: Array, scale: Quantization | None)
         result.fixed[name] = values
 
 
-def _add_second_build(
-    sdk: Sdk, call: Callable[[Built], _Call], model: Model, inputs: Tensors, first: _Answer, result: Result
-) -> None:
-    """The layers of a build in which they are outputs. The model's outputs stay those of the real build."""
-    try:
-        built = building.built(model, sdk, layers_as_outputs=True)
-        second = call(built).run(inputs, 0).outputs
-    except (BuildError, DeviceError) as error:
-        result.details["layers"] = foreign.second_build_failed(error)
-        return
-    same = all(np.array_equal(values, second[name]) for name, values in first.outputs.items())
-    if model.build.graph and not same:
-        result.details["layers"] = foreign.SECOND_BUILD_DIFFERS
-        return
-    scales = model.quantization | built.port_scales
-    for name in second.keys() - first.outputs.keys():
-        _store(result, name, second[name], scales.get(name))
-    _in_model_order(result, built)
-    result.layers_paired = _share(built, result)
-    result.details["layers"] = foreign.FROM_SECOND_BUILD
-
-
-def _share(built: Built, result: Result) -> tuple[int, int] | None:
-    """None where we cannot list the model's layers."""
-    names = [row[0] for row in built.copy["layers"]]
-    if not names:
-        return None
-    return sum(name in result.fixed or name in result.floats for name in names), len(names)
-
-
-def _in_model_order(result: Result, built: Built) -> None:
-    """The first layer that differs is the one to report, so outputs come last."""
-    last = {row[0] for row in built.copy["outputs"]} - {row[0] for row in built.copy["layers"]}
-    position = {row[0]: index for index, row in enumerate(built.copy["layers"])}
-    for tensors in (result.fixed, result.floats):
-        for name in sorted(tensors, key=lambda each: (each in last, position.get(each, len(position)))):
-            tensors[name] = tensors.pop(name)
-
-
-def _add_layers(
-    sdk: Sdk,
-    built: Built,
-    stage: str,
-    model: Model,
-    inputs: Tensors,
-    layers: dict[str, Array],
-    result: Result,
-) -> dict[str, Pair]:
-    # The first stage to show a layer decides its pair, so that a fault in a later stage cannot move it.
-    decided: dict[str, Pair | None] = model.workspace.once(f"{sdk.name} pairs {stage == 'float'}", dict)
-    if new := {name: values for name, values in layers.items() if name not in decided}:
-        taken = {each.name for name in layers if (each := decided.get(name))}
-        decided |= dict.fromkeys(new) | _paired(built, stage, model, inputs, new, taken)
-    pairs = {name: each for name in layers if (each := decided[name])}
-    own = {row[0] for side in ("inputs", "layers") for row in built.copy[side]}
-    own |= {pair.name for pair in pairs.values()}
-    known = {} if stage == "float" else model.quantization
-    for name, values in layers.items():
-        scale = None if stage == "float" else built.scales.get(name)
-        pair = pairs.get(name)
-        if pair and values[0].size == math.prod(pair.shape):
-            if scale:
-                scale = _in_model_axes(scale, values.shape[1:], pair)
-            _store(result, pair.name, pair.applied(values), scale or known.get(pair.name))
-        elif pair or name not in own:  # The tool's two stages can still be compared on it.
-            _store(result, pair.name if pair else name, values, scale)
-    _in_model_order(result, built)
-    result.layers_paired = _share(built, result)
-    return pairs
-
-
 def _in_model_axes(scale: Quantization, shape: tuple[int, ...], pair: Pair) -> Quantization | None:
     """The scale of a tool's layer of this `shape`. None if its channels cannot be followed."""
     if scale.axis is None:
         return scale
     axis = matching_axis(shape, scale.axis, pair.shape) if len(pair.axes) == 1 else None
     return None if axis is None else Quantization(scale.scale, scale.zero_point, axis, scale.dtype)
-
-
-def _paired(
-    built: Built, stage: str, model: Model, inputs: Tensors, layers: dict[str, Array], taken: set[str]
-) -> dict[str, Pair]:
-    shapes = {name: tuple(shape) for name, shape, *_ in built.copy["layers"]}
-    exact = stage != "float" and model.build.graph is not None
-    is_plain = all(name in shapes and each.shape[1:] == shapes[name] for name, each in layers.items())
-    if is_plain and (exact or stage == "float"):
-        return {name: Pair.plain(name, shapes[name]) for name in layers}
-    few = {name: values[:_PAIRING_SAMPLES] for name, values in inputs.items()}
-    if exact:
-        scales, codes = model.quantization, model.execute(few, 2)
-        ours = {
-            name: scales[name].dequantize(each) if name in scales else each for name, each in codes.items()
-        }
-    elif stage == "float":  # There is nothing earlier to compare with, so names alone decide.
-        count = max(map(len, few.values()))
-        ours = {name: np.zeros((count, *shape), np.float32) for name, shape in shapes.items()}
-    else:
-        ours = model.run("float", few, 2).floats
-    theirs = {}
-    for name, values in layers.items():
-        scale, values = built.scales.get(name), values[:_PAIRING_SAMPLES]
-        theirs[name] = scale.dequantize(values) if scale and values.dtype.kind != "f" else values
-    ports = {*model.inputs.names, *model.outputs.names}
-    return pairing.pair(
-        theirs,
-        {name: values for name, values in ours.items() if name not in taken | ports},
-        ends=[ours[name] for name in ports if name in ours],
-        stated=built.made.names,
-        order=list(shapes),
-        is_scaled=lambda name: theirs[name].dtype.kind == "f",
-        least=_ALIKE_INTEGER if exact else _ALIKE_FLOAT,
-        is_exact=exact,
-    )

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat
 
 from regression.core import cache, files
-from regression.core.errors import WrongKindError
+from regression.core.errors import SettingsError, WrongKindError
 from regression.core.result import STAGES
 from regression.core.validation import Table
 from regression.model import Model
@@ -95,8 +95,15 @@ class BuildReport(Table):
 def limits(model: Model, backend: str) -> dict[str, AdapterSettings]:
     """By stage, and under "build" those of all the backend's stages together."""
     tables = {stage: model.settings(stage) for stage in STAGES if model.backend(stage) == backend}
-    shared = {key: value for table in tables.values() for key, value in table.items()}
     found = {stage: AdapterSettings.parse(table, f"[backends.{stage}]") for stage, table in tables.items()}
+    shared = {key: value for table in tables.values() for key, value in table.items()}
+    shared["env"] = {name: value for table in found.values() for name, value in table.env.items()}
+    for stage, table in found.items():
+        if differing := [name for name, value in table.env.items() if value != shared["env"][name]]:
+            raise SettingsError(
+                f"[backends.{stage}]: another stage gives env.{differing[0]} another value, and one process "
+                "serves them all. Give it one value."
+            )
     return found | {"build": AdapterSettings.parse(shared, "[backends]")}
 
 
@@ -122,7 +129,7 @@ def with_input(command: list[str]) -> list[str]:
 
 def in_cache(file: Path) -> Path:
     """A copy of one of our files, which a container can see where it cannot see this package."""
-    return cache.entry("adapter", file.name, lambda folder: shutil.copy(file, folder)) / file.name
+    return cache.file_entry("adapter", file.name, None, file.read_bytes)
 
 
 def require_kind(model: Model, takes: str | Sequence[str]) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 STAGES = ("float", "fixed", "csim", "hardware")
 NEW_REQUEST = "--- regression: next request ---\n"
+_FILLED = ("counters", "layer_counters", "versions", "details")  # the members of a job that a stage fills
 _RESTARTED = "REGRESSION_ADAPTER_ENVIRONMENT"
 
 _when_loaded: dict[str, object] = {}  # the state of each file of the SDK, when we first saw it in use
@@ -210,9 +211,7 @@ def _forced(
 
 
 def _job(fields: dict[str, Any]) -> SimpleNamespace:
-    job = SimpleNamespace(
-        counters={}, layer_counters={}, versions={}, capture=_capture, pixels=_pixels, **fields
-    )
+    job = SimpleNamespace(capture=_capture, pixels=_pixels, **{key: {} for key in _FILLED}, **fields)
     job.model, job.folder, job.base = (Path(fields[key]) for key in ("model", "folder", "base"))
     job.artifacts = {name: Path(path) for name, path in fields.get("artifacts", {}).items()}
     job.forced = functools.partial(_forced, job)
@@ -282,7 +281,7 @@ def _run(stage: Any, job: SimpleNamespace, parent: Parent, is_timed: bool) -> di
         raise TypeError("`job.layer_counters` holds a dict for each tensor, such as {'conv': {'cycles': 9}}.")
     if is_timed and seconds:  # The first sample is often slow, which a median leaves out.
         job.counters.setdefault("seconds_per_sample", sorted(seconds)[(len(seconds) - 1) // 2])
-    return {"counters": job.counters, "layer_counters": job.layer_counters, "versions": job.versions}
+    return {key: getattr(job, key) for key in _FILLED}
 
 
 def _new_module(file: Path) -> dict[str, Any]:

@@ -78,10 +78,11 @@ def _open(device: Device, model: Model) -> Iterator[Runner]:
         compiled = _compiled(model, settings, identity["accelerator"])
         accelerator = placement(compiled.path).accelerator
         _require_same(board.label, identity, accelerator, f"{compiled.path.name} is compiled for")
-        counted = events.ids(settings.pmu, identity["accelerator"] or accelerator)
+        npu = identity["accelerator"] or accelerator
+        counted = events.ids(settings.pmu, npu)
         network = _Network(board, model, compiled.path, foreign.seconds(settings.timeout), counted)
         details = compiled.details | {"driver": identity["driver"]}
-        if events.renumbered(settings.pmu, identity["accelerator"] or accelerator):
+        if events.renumbered(settings.pmu, npu):
             details["pmu"] = events.U85_CAVEAT
         names = ["cycles_per_sample", *map(events.counter_name, settings.pmu)]
 
@@ -102,9 +103,8 @@ def _compiled(model: Model, settings: EthosuSettings, accelerator: str | None) -
         raise SettingsError(
             "The board does not say which NPU it has. Set `accelerator`, such as ethos-u65-256."
         )
-    return vela.compiled_file(
-        model, settings.model_copy(update={"accelerator": settings.accelerator or accelerator})
-    )
+    chosen = {"accelerator": settings.accelerator or accelerator}
+    return vela.compiled_file(model, settings.model_copy(update=chosen))
 
 
 def _require_same(label: str, identity: dict[str, Any], stated: str | None, what: str) -> None:

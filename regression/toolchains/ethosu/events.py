@@ -36,10 +36,10 @@ U85_CAVEAT = (
 )
 
 
-def renumbered(events: Sequence[str | int], accelerator: str | None) -> bool:
+def renumbered(events: Sequence[str | int], accelerator: str) -> bool:
     """Whether an event is named whose id depends on the firmware's age, which no driver reports."""
     named = {_name(event) for event in events if isinstance(event, str)}
-    return "u85" in (accelerator or "") and bool(named & (_U85.keys() - _SHARED.keys()))
+    return "u85" in accelerator and bool(named & (_U85.keys() - _SHARED.keys()))
 
 
 def _name(event: str) -> str:
@@ -50,12 +50,12 @@ def counter_name(event: str | int) -> str:
     return f"pmu_{_name(str(event)).lower()}"
 
 
-def ids(events: Sequence[str | int], accelerator: str | None) -> list[int]:
-    known = {} if accelerator is None else _U85 if "u85" in accelerator else _U55_AND_U65
+def ids(events: Sequence[str | int], accelerator: str) -> list[int]:
+    known = _U85 if "u85" in accelerator else _U55_AND_U65
     for event in events:
         if isinstance(event, str) and _name(event) not in known:
             raise SettingsError(
-                f"pmu: {event!r} is no known event of {accelerator or 'this NPU'}. "
+                f"pmu: {event!r} is no known event of {accelerator}. "
                 f"{suggest(_name(event), known)} Any event can be given by its id."
             )
     return [known[_name(event)] if isinstance(event, str) else event for event in events]

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from regression import frontends
 from regression.core import cache, versions
 from regression.core.build import Build
-from regression.core.errors import ModelError, RegressionError, SettingsError, StageSkippedError
+from regression.core.errors import ModelError, SettingsError, StageSkippedError
 from regression.core.feeding import Feeder
 from regression.core.ir import Graph, Tensor
 from regression.core.result import Array, Batch, Result
 from regression.frontends import FilePort
 from regression.model import Model
-from regression.model.contract import Backend, Runner, Toolchain
+from regression.model.contract import Backend, Runner
 from regression.toolchains import foreign
+from regression.toolchains.adapter import copies
 from regression.toolchains.adapter.sdk import require_kind
 from regression.toolchains.ethosu import vela
 from regression.toolchains.ethosu.simulator.interpreter import EthosuInterpreter, placement
@@ -108,56 +108,39 @@ class _Simulation:
         return {tensor.name: values.reshape(part.count, *tensor.shape) for tensor, values in pairs}
 
 
-class _SimulatedStage:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._details = vela.compiled_file(model, _options(model)).details | {"simulator": _STANDING}
-        self._simulation = _Simulation(model, model.build.artifacts["compiled"])
-        self._with_layers: _Simulation | None = None
+@contextlib.contextmanager
+def _open(stage: str, model: Model) -> Iterator[Runner]:
+    if not vela.is_platform(model):
+        raise SettingsError('The Ethos-U is chosen as a platform: write platforms = ["ethos-u55-128"].')
+    build, options = model.build, _options(model)
+    simulation = _Simulation(model, build.artifacts["compiled"])
+    runtimes = simulation.interpreter.cpu_runtimes
+    details = vela.compiled_file(model, options).details | {"simulator": _STANDING}
+    if runtimes:
+        details["cpu_kernels"] = " and ".join(runtimes)
 
-    def run(self, batch: Batch) -> Result:
-        tensors, details = self._simulation.run(batch), dict(self._details)
-        if batch.dump_level == 2 and "csim" in self._model.build.dumps and self._hides_layers:
-            layers, details["layers"] = self._layers(batch, tensors)
+    @functools.cache
+    def with_layers() -> _Simulation:
+        """Vela keeps no layer whole, so a second build has them as outputs."""
+        return _Simulation(model, vela.compile_model(model, options, layers_as_outputs=True).path)
+
+    def run(batch: Batch) -> Result:
+        tensors, noted = simulation.run(batch), dict(details)
+        if batch.dump_level == 2 and "csim" in build.dumps and copies.inner_layers(model):
+            layers, noted["layers"] = copies.layers_of_second_build(
+                lambda: with_layers().run(batch), tensors, must_agree=True
+            )
             tensors = layers | tensors
-        runtimes = self._simulation.interpreter.cpu_runtimes
-        if runtimes:
-            details["cpu_kernels"] = " and ".join(runtimes)
         return Result.of(
             tensors,
             backend="ethos-u simulator",
-            details=details,
+            details=noted,
             versions=versions.installed(*runtimes),
             blame="Vela or the NPU's own arithmetic",
         )
 
-    @property
-    def _hides_layers(self) -> bool:
-        made = {name for node in self._model.source_graph.nodes for name in node.outputs}
-        return not made <= set(self._model.outputs.names)
-
-    def _layers(self, batch: Batch, outputs: dict[str, Array]) -> tuple[dict[str, Array], str]:
-        """Vela keeps no layer whole, so a second build has them as outputs. It counts if it agrees."""
-        try:
-            if self._with_layers is None:
-                compiled = vela.compile_model(self._model, _options(self._model), layers_as_outputs=True)
-                self._with_layers = _Simulation(self._model, compiled.path)
-            tensors = self._with_layers.run(batch)
-        except RegressionError as error:
-            return {}, foreign.second_build_failed(error)
-        if not all(np.array_equal(values, tensors[name], equal_nan=True) for name, values in outputs.items()):
-            return {}, foreign.SECOND_BUILD_DIFFERS
-        layers = {name: values for name, values in tensors.items() if name not in outputs}
-        return layers, foreign.FROM_SECOND_BUILD
+    yield run
 
 
-@contextlib.contextmanager
-def _open(stage: str, model: Model) -> Iterator[Runner]:
-    if model.chip.toolchain != vela.TOOLCHAIN_NAME:
-        raise SettingsError('The Ethos-U is chosen as a platform: write platforms = ["ethos-u55-128"].')
-    model.build  # noqa: B018 (so that a failure is the build's)
-    yield _SimulatedStage(model).run
-
-
-TOOLCHAIN = Toolchain(_build, _TARGETS, ("tflite",), applies=("options",))
+TOOLCHAIN = vela.VelaToolchain(_build, _TARGETS, ("tflite",), applies=("options",))
 BACKEND = Backend(open=_open, stages=("csim",), settings=(), applies=())

@@ -16,18 +16,17 @@ from pydantic import Field, PositiveInt, model_validator
 from regression import frontends
 from regression.core import files, process, versions
 from regression.core.errors import BuildError, ModelError, SettingsError, WrongKindError
-from regression.core.result import STAGES, Batch, Result
+from regression.core.result import Batch, Result
 from regression.core.validation import Table
 from regression.frontends.tflite.file import TfliteFile
-from regression.model import Model
-from regression.model.contract import Backend, Runner
+from regression.model import Model, contract
+from regression.model.contract import Backend, Runner, Toolchain
 from regression.toolchains.adapter import copies
 from regression.toolchains.ethosu.simulator.interpreter import placement
 from regression.toolchains.standard.reference import open_reference
-from regression.toolchains.steps.building import Reads, cached
+from regression.toolchains.steps.building import Reads, cached, paths_among
 
 INSTALL = 'pip install "pytest-npu-regression[ethos-u]"'
-TOOLCHAIN_NAME = "ethos"
 _SECONDS = 1800
 _BUNDLED_CONFIG = "Arm/vela.ini"
 
@@ -71,23 +70,32 @@ class Compiled(NamedTuple):
     details: dict[str, str]
 
 
+class VelaToolchain(Toolchain):
+    """One that builds with Vela, from the `options` of its chip."""
+
+
+def is_platform(model: Model) -> bool:
+    return isinstance(contract.toolchain(model.chip.toolchain), VelaToolchain)
+
+
 def stated_settings(model: Model, own: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """What the platform and the stages that use Vela say about it, and then a board's `own` table.
+    """What the platform and a `fixed` stage that uses Vela say about it, and then a board's `own` table.
 
     On an Ethos-U platform all stages run one file, so no table may ask for another.
     """
-    tables = [model.settings(stage, expand=False) for stage in STAGES if model.backend(stage) == "vela"]
-    stated = {key: value for table in (*tables, own or {}) for key, value in table.items()}
-    if model.chip.toolchain != TOOLCHAIN_NAME:
+    uses_vela = contract.backend(model.backend("fixed")) is BACKEND
+    stated = {**(model.settings("fixed", expand=False) if uses_vela else {}), **(own or {})}
+    if not is_platform(model):
         return stated
     accelerator = f"ethos-{model.chip.target}"
     options = {"accelerator": accelerator, **model.chip.options}
     VelaOptions.parse(options, f"[chips.{model.platform}.options]")
     if options["accelerator"] != accelerator:
         raise SettingsError(f"[chips.{model.platform}]: its `base` names the NPU. Remove `accelerator`.")
-    if "artifact" in options and (unread := options.keys() - {"accelerator", "artifact"}):
+    is_compiled = "artifact" in options or model.description.compiled
+    if is_compiled and (unread := options.keys() - {"accelerator", "artifact"}):
         raise SettingsError(
-            f"[chips.{model.platform}]: the artifact is compiled already, so nothing reads {min(unread)}. "
+            f"[chips.{model.platform}]: the file is compiled already, so nothing reads {min(unread)}. "
             "Remove that key."
         )
     for key in stated.keys() & VelaOptions.model_fields.keys():
@@ -145,8 +153,8 @@ def compile_model(model: Model, settings: VelaSettings, *, layers_as_outputs: bo
         (folder / "model.tflite").unlink()
         (folder / "figures.json").write_text(json.dumps(figures), encoding="utf-8")
 
-    configs = [Path(each) for each in options if each.endswith(".ini") and Path(each).is_file()]
-    folder = cached(model, "vela", Reads(configs, [version, options, layers_as_outputs]), make)
+    reads = Reads(paths_among(options, model.base), [version, options, layers_as_outputs])
+    folder = cached(model, "vela", reads, make)
     counters, details = json.loads((folder / "figures.json").read_bytes())
     if not frontends.describe(folder / "model_vela.tflite").compiled:
         raise WrongKindError(

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from regression.core.errors import SettingsError, StageSkippedError
 from regression.model import Model
 from regression.model.contract import Backend, Toolchain
 from regression.toolchains import adapter
+from regression.toolchains.adapter import sdk
+from regression.toolchains.adapter.sdk import AdapterSettings, Sdk
+from regression.toolchains.steps.calibration import require_calibration
+from regression.toolchains.vendors import environments
 from regression.toolchains.vendors.package import VendorPackage
-
-if TYPE_CHECKING:
-    from regression.toolchains.adapter.sdk import Sdk
 
 
 class Vendor(VendorPackage):
@@ -28,8 +27,6 @@ class Vendor(VendorPackage):
 
     @property
     def backend(self) -> Backend:
-        from regression.toolchains.adapter.sdk import AdapterSettings
-
         stages = ("fixed", "csim") if self.quantises else ("csim",)
         return Backend(
             adapter.runner(self.sdk),
@@ -40,10 +37,6 @@ class Vendor(VendorPackage):
         )
 
     def sdk(self, model: Model) -> Sdk:
-        from regression.toolchains.adapter import sdk
-        from regression.toolchains.steps.calibration import require_calibration
-        from regression.toolchains.vendors import environments
-
         chip = model.chip
         if chip.toolchain != self.name:
             platform = "-".join([self.name, *self.targets[:1]])
@@ -60,9 +53,7 @@ class Vendor(VendorPackage):
         if not model.description.quantized:
             require_calibration(model)
         limits = sdk.limits(model, self.name)
-        return sdk.Sdk(
-            self.name, sdk.in_cache(self.file), python, chip.target, sdk.options(model), limits, env
-        )
+        return Sdk(self.name, sdk.in_cache(self.file), python, chip.target, sdk.options(model), limits, env)
 
 
 _FLOAT, _ANY_ONNX, _QUANTISED = ("float onnx",), ("float onnx", "quantised onnx"), ("quantised tflite",)

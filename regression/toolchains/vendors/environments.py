@@ -16,27 +16,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from regression.core import files, process
-from regression.core.environment import toolchains_root
+from regression.core.environment import Installation, toolchains_root
 from regression.core.errors import SettingsError
 from regression.toolchains.vendors.package import VendorPackage
 
-_STAMP, _CLAIM = "installed", ".regression-toolchain"
+_CLAIM = ".regression-toolchain"
 
 
 def folder(vendor: VendorPackage) -> Path:
-    return toolchains_root() / (f"{vendor.name}-{vendor.release}" if vendor.release else vendor.name)
+    return vendor.installation.folder
 
 
 def python(vendor: VendorPackage) -> Path:
-    return folder(vendor) / "venv" / "bin" / "python"
+    return vendor.installation.python
 
 
 def variables(vendor: VendorPackage) -> dict[str, str | None]:
-    """Nothing of this Python may reach the pinned one."""
     dotnet = folder(vendor) / "conda" / "lib" / "dotnet"
-    return {"PYTHONPATH": None, "PYTHONHOME": None} | (
-        {"DOTNET_ROOT": str(dotnet)} if dotnet.is_dir() else {}
-    )
+    return dict.fromkeys(Installation.SHUT_OUT) | ({"DOTNET_ROOT": str(dotnet)} if dotnet.is_dir() else {})
 
 
 def other_releases(vendor: VendorPackage) -> list[VendorPackage]:
@@ -52,7 +49,7 @@ def _recipe(vendor: VendorPackage) -> str:
 
 def is_installed(vendor: VendorPackage) -> bool:
     try:
-        return (folder(vendor) / _STAMP).read_text("utf-8") == _recipe(vendor) and python(vendor).exists()
+        return vendor.installation.stamp.read_text("utf-8") == _recipe(vendor) and python(vendor).exists()
     except OSError:
         return False
 
@@ -85,41 +82,35 @@ def install(vendor: VendorPackage, say: Callable[[str], object]) -> bool:
         found = _find_python(vendor)
         conda = [*([] if found else [f"python={vendor.pythons[0]}"]), *_lacking(vendor)]
         manager = _conda_manager(vendor, conda) if conda else None
-        _remove(place)
+        _remove(vendor)
         try:
             place.mkdir(exist_ok=True)
             (place / _CLAIM).touch()
             if manager:
                 say(f"Getting {' and '.join(conda)} from conda-forge")
-                channel = ["--override-channels", "--channel", "conda-forge"]
-                _run(
-                    vendor,
-                    [manager, "create", "--yes", "--quiet", "--prefix", place / "conda", *channel, *conda],
-                )
+                options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+                _run(vendor, manager, "create", *options, "--prefix", place / "conda", *conda)
             say(f"Installing {len(vendor.requirements)} packages")
-            _run(
-                vendor,
-                [*_uv("venv"), "--quiet", "--python", found or place / "conda/bin/python", place / "venv"],
-            )
+            base = found or place / "conda/bin/python"
+            _run(vendor, *_uv("venv"), "--quiet", "--python", base, place / "venv")
             (place / "pins.txt").write_text("\n".join(vendor.requirements), "utf-8")
             pip: list[str | Path] = [*_uv("pip", "install"), "--python", python(vendor), *_pips_find_links()]
-            _run(vendor, [*pip, "--no-deps", "--requirement", "pins.txt"])
+            _run(vendor, *pip, "--no-deps", "--requirement", "pins.txt")
             if vendor.resolved:
-                _run(vendor, [*pip, "--constraint", "pins.txt", *vendor.resolved])
+                _run(vendor, *pip, "--constraint", "pins.txt", *vendor.resolved)
             _set_aside_system_libraries(place)
-            files.write_atomically(place / _STAMP, _recipe(vendor).encode())
+            files.write_atomically(vendor.installation.stamp, _recipe(vendor).encode())
         except BaseException:
-            _remove(place)
+            _remove(vendor)
             raise
     return True
 
 
-def _remove(place: Path) -> None:
+def _remove(vendor: VendorPackage) -> None:
     """The stamp goes first and the claim last, so that a removal which is cut short is finished next time."""
-    (place / _STAMP).unlink(missing_ok=True)
-    for part in ("venv", "conda"):
-        shutil.rmtree(place / part, ignore_errors=True)
-    shutil.rmtree(place, ignore_errors=True)
+    vendor.installation.stamp.unlink(missing_ok=True)
+    for part in ("venv", "conda", "."):
+        shutil.rmtree(folder(vendor) / part, ignore_errors=True)
 
 
 def _uv(*words: str) -> list[str]:
@@ -169,7 +160,7 @@ def _conda_manager(vendor: VendorPackage, packages: list[str]) -> str:
     )
 
 
-def _run(vendor: VendorPackage, command: list[str | Path]) -> None:
+def _run(vendor: VendorPackage, *command: str | Path) -> None:
     """The tools show their own progress and errors."""
     with process.started(command, stdin=subprocess.DEVNULL, cwd=folder(vendor)) as child:
         status = child.wait()

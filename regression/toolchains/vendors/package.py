@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from regression.core.environment import Installation
 from regression.core.errors import SettingsError
 
 _FOLDER = Path(__file__).parent
@@ -39,6 +40,10 @@ class VendorPackage:
                 f"{release!r} is no version of {self.name}. Write one such as {self.version}."
             )
         return replace(self, release=release)
+
+    @property
+    def installation(self) -> Installation:
+        return Installation(f"{self.name}-{self.release}" if self.release else self.name)
 
     @property
     def pins(self) -> Path:

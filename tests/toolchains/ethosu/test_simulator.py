@@ -2,6 +2,7 @@
 
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -169,6 +170,21 @@ def test_an_artifact_is_what_runs(compiled, tmp_path):
     )
     model = load(tmp_path / "same.tflite")
     assert_outputs(model, model.run("csim", samples), expected)
+    with pytest.raises(RegressionError, match="compiled already, so nothing reads optimise"):
+        load(tmp_path / "same.tflite", optimise="Size").run("csim", samples)
+
+
+@pytest.mark.slow
+def test_a_changed_configuration_among_velas_own_options_is_compiled_again(compiled, tmp_path):
+    bundled = (
+        Path(pytest.importorskip("ethosu.vela").__file__).parents[1] / "config_files/Arm/vela.ini"
+    ).read_text()
+    system = ["--system-config=Ethos_U55_High_End_Embedded", "--memory-mode=Shared_Sram"]
+    options, cycles = [f"--config={tmp_path / 'mine.ini'}", *system], []
+    for text in (bundled, bundled.replace("OffChipFlash_clock_scale=0.125", "OffChipFlash_clock_scale=0.01")):
+        (tmp_path / "mine.ini").write_text(text)
+        cycles.append(load(compiled[0], vela_options=options).build.counters["vela_cycles"])
+    assert cycles[0] < cycles[1]
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,15 @@ def test_the_tool_gets_static_shapes_and_its_own_environment(tmp_path):
     )
 
 
+def test_the_one_worker_gets_the_variables_of_every_stage(tmp_path):
+    text = source(run="job.details['seen'] = os.environ['A'] + os.environ['B']; yield y")
+    tables = {"fixed": {"env": {"A": "a"}}, "csim": {"env": {"B": "b"}}}
+    assert load(tmp_path, text, backends=tables).run("csim", {"x": X}).details["seen"] == "ab"
+    tables["csim"]["env"]["A"] = "other"
+    with pytest.raises(SettingsError, match=r"another stage gives env\.A another value"):
+        load(tmp_path, text, backends=tables).run("csim", {"x": X})
+
+
 @pytest.mark.parametrize(
     ("build", "message", "crashed"),
     [

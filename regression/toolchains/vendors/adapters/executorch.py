@@ -1,6 +1,5 @@
 """PyTorch's ExecuTorch: the quantised module as `fixed`, and the .pte or TOSA's reference model as `csim`."""
 
-import contextlib
 import dataclasses
 import operator
 import warnings
@@ -150,9 +149,12 @@ def build(job):
     artifacts = {"quantised": "quantised.pt2", "runnable": runnable}
     if layers(quantised.graph):
         # A delegate shows nothing of its inside, so layers take a second program, which may fail.
-        with contextlib.suppress(Exception):
+        try:
             program = torch.export.export(shown, tuple(flat_arguments(quantised, job.calibration[0])))
             artifacts["layers"], _ = lower(job, program, "layers")
+        except Exception as error:
+            artifacts["layers_error"] = "layers_error.txt"
+            Path("layers_error.txt").write_text(repr(error), "utf-8")
     # The quantised module computes in float between its roundings, so it only comes close to the kernels.
     return {
         "compiled": "model.pte",
@@ -196,16 +198,29 @@ def on_tosa(path):
     return execute
 
 
+def layer_runner(job, load, flat):
+    """The second program, if it was built and runs on this sample. The report says if it was not."""
+    try:
+        if "layers_error" in job.artifacts:
+            raise RuntimeError(job.artifacts["layers_error"].read_text("utf-8"))
+        execute = load(job.artifacts["layers"])
+        execute(flat)
+    except Exception as error:
+        job.details["layers"] = f"None, since a build with them as outputs fails: {str(error)[:400]}"
+        return None
+    job.details["layers"] = "From a second build, which has them as outputs."
+    return execute
+
+
 def csim(job, samples):
     load = {"xnnpack": on_xnnpack, "tosa": on_tosa}[job.target]
     program, execute = torch.export.load(job.artifacts["quantised"]), load(job.artifacts["runnable"])
-    with_layers = None
-    if job.dump_level == 2 and "layers" in job.artifacts:
-        with contextlib.suppress(RuntimeError):
-            with_layers = load(job.artifacts["layers"])
-    for sample in samples:
+    names, with_layers = layers(program.graph), None
+    for number, sample in enumerate(samples):
         flat = flat_arguments(program, sample)
-        shown = named(job, layers(program.graph), with_layers(flat)) if with_layers else {}
+        if number == 0 and names and job.dump_level == 2:
+            with_layers = layer_runner(job, load, flat)
+        shown = named(job, names, with_layers(flat)) if with_layers else {}
         yield shown | named(job, [], execute(flat))
 
 

@@ -193,8 +193,9 @@ def layers(rknn, arrays):
 
 def fixed(job, samples):
     rknn = quantised(job)
-    # It analyses a QDQ model's layers only on a board.
     with_layers = job.dump_level == 2 and (job.folder / "samples.txt").exists()
+    if job.dump_level == 2 and not with_layers:
+        job.details["layers"] = "None, since RKNN analyses a QDQ model's layers only on a board."
     for sample in samples:
         arrays = fed(job, sample)
         tensors = layers(rknn, arrays) if with_layers else {}

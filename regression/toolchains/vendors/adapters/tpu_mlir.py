@@ -129,6 +129,8 @@ def build(job):
         method = {"cali_method": METHODS[job.calibration_method]} if job.states_calibration_method else {}
         tool("run_calibration", *words, *flags(job, method | calibration))
         options = {"calibration_table": "table.txt", **options}
+    elif calibration:
+        raise ValueError("A float build or a calibration_table leaves `calibration` unread. Remove it")
     if job.force_float:
         if "quantize_table" in options:
             raise ValueError("force_float writes the quantize_table. Remove one of the two")
