@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import uuid
@@ -13,6 +14,8 @@ from regression.core.errors import StageSkippedError
 
 PARTIAL_SUFFIX = ".partial"
 C_SOURCES = (".h", ".hpp", ".c", ".cc", ".cpp")
+# File names hold 255 bytes, which leaves room for a prefix and a suffix.
+_LONGEST_STEM = 240
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
@@ -56,6 +59,15 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
     """A key for sorting in which numbers count by value, so that 2.bin comes before 10.bin."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def file_stem(name: str) -> str:
+    """A tensor's name with `_` for each unsafe character. One too long for a file ends in its hash."""
+    stem = re.sub(r"[^\w.-]|^\.", "_", name)
+    if len(stem.encode()) <= _LONGEST_STEM:
+        return stem
+    start = stem.encode()[: _LONGEST_STEM - 9].decode(errors="ignore")
+    return f"{start}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

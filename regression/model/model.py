@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 from regression import frontends
 from regression.core import cache, files
 from regression.core.build import Build, Parameters
-from regression.core.errors import DataError, SettingsError, suggest
+from regression.core.errors import SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.result import STAGES, Array, Quantization, Result, Tensors
 from regression.model import kernels
@@ -297,16 +297,9 @@ class Model:
 
     def export_mlf(self, path: str | PathLike[str], name: str = "default") -> Path:
         """Write the Model Library Format archive, with `tvmgen_<name>_run` as its entry function."""
-        from regression.formats import mlf
+        from regression.formats.mlf.view import restamp
 
-        source = self.build.archive(name)
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            mlf.restamp(source, Path(path))
-        except OSError as error:
-            raise DataError(
-                f"The archive cannot be written to {path}: {error}. Choose another path."
-            ) from None
+        restamp(self.build.archive(name), Path(path))
         return Path(path)
 
     def quantize_inputs(self, inputs: Any) -> dict[str, Array]:

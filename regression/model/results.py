@@ -10,7 +10,7 @@ import numpy as np
 
 from regression.core.errors import RegressionError
 from regression.core.result import Array, Quantization, Result
-from regression.formats.layouts.files import matching_axis, squeezed
+from regression.formats.axes import matching_axis, squeezed
 from regression.model.model import Model
 
 

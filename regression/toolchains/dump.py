@@ -13,8 +13,8 @@ from regression.core.errors import DataError, ModelError, NotApplicableError
 from regression.core.result import Array, Quantization, Result, Tensors, TensorSpec
 from regression.core.validation import Table
 from regression.formats import dumps
+from regression.formats.axes import squeezed
 from regression.formats.dumps.sets import Stored, fit
-from regression.formats.layouts.files import squeezed
 from regression.graph import Graph
 from regression.model import Model
 from regression.model.contract import Backend

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from regression.core.errors import DataError, NotApplicableError, StageSkippedError
 from regression.core.ir import Graph
 from regression.formats.mlf import consistency, signature
-from regression.formats.mlf.code import Code
 from regression.formats.mlf.limits import Limits
 from regression.formats.mlf.view import Contents, Module, Port
 from regression.graph.segments import Segment, segments
@@ -71,7 +70,7 @@ def against_model(archive: Contents, limits: Limits, model: Model) -> list[str]:
         found += _against_graph(archive, model.graph)
     else:
         try:
-            signature.fitting(archive, Code(archive), *archives.stored_specs(model))
+            signature.fitting(archive, *archives.stored_specs(model))
         except DataError as error:
             found.append(str(error))
     return list(dict.fromkeys(found))

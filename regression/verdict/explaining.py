@@ -13,10 +13,10 @@ import numpy as np
 
 from regression.core import cache
 from regression.core.entry import DivergenceEntry, LayerEntry, TaskEntry
+from regression.core.files import file_stem
 from regression.core.trace import Trace, same
 from regression.diagnose.layers import layer_table
 from regression.diagnose.mismatch import Budget, Mismatch
-from regression.formats.layouts.files import file_stem
 from regression.verdict.findings import Difference, Failure, describe
 from regression.verdict.model_case import ModelCase
 from regression.verdict.outcome import Verdict

@@ -198,10 +198,11 @@ class ModelCase:
     @cached_property
     def archive(self) -> Archive:
         """The archive that the case names, or else ours as it would be exported now."""
-        from regression.formats.mlf.reading import read
+        from regression.formats.mlf.reading import as_exported_now, read
 
-        model = self.model
-        return read(model.build.artifacts.get("archive") or model.export_mlf(model.workdir / "model.tar"))
+        build = self.model.build
+        named = build.artifacts.get("archive")
+        return read(named) if named else as_exported_now(build.archive())
 
     @cached_property
     def golden(self) -> CaseGolden:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -15,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from regression.core.errors import DataError, SettingsError, suggest
+from regression.core.files import file_stem
 from regression.core.result import Array, Quantization, Result
 from regression.formats import numbers
+from regression.formats.axes import matching_axis as matching_axis
+from regression.formats.axes import rearranged
+from regression.formats.axes import squeezed as squeezed
 from regression.formats.layouts import dram
 
 FORMATS = ("npy", "text", "sequential", "dram", "float-npy", "float-text", "float-sequential")
 _SPELLINGS = {"raw": "sequential", "float-raw": "float-sequential"}
-# File names hold 255 bytes, which leaves room for a prefix and a suffix.
-_LONGEST_STEM = 240
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -42,15 +42,6 @@ def holds_floats(form: str) -> bool:
 
 def suffix(form: str) -> str:
     return {"npy": ".npy", "text": ".txt"}.get(form.removeprefix("float-"), ".bin")
-
-
-def file_stem(name: str) -> str:
-    """A tensor's name with `_` for each unsafe character. One too long for a file ends in its hash."""
-    stem = re.sub(r"[^\w.-]|^\.", "_", name)
-    if len(stem.encode()) <= _LONGEST_STEM:
-        return stem
-    start = stem.encode()[: _LONGEST_STEM - 9].decode(errors="ignore")
-    return f"{start}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,36 +189,6 @@ class TensorFormat:
         if not is_flat and squeezed(values.shape) != squeezed(self.shape):
             raise DataError(f"{self.name!r} has shape {list(self.shape)}; found {list(values.shape)}.")
         return values
-
-
-def squeezed(shape: Iterable[int]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-def _permutation(shape: Iterable[int], other: Iterable[int]) -> list[int] | None:
-    """The transposition, if any, between the squeezed shapes. Axes of equal size keep their order."""
-    ours, theirs = squeezed(shape), squeezed(other)
-    if sorted(ours) != sorted(theirs):
-        return None
-    order: list[int] = np.argsort(ours, stable=True)[np.argsort(np.argsort(theirs, stable=True))].tolist()
-    return order
-
-
-def rearranged(values: Array, shape: tuple[int, ...]) -> Array:
-    """Between a model's shape and the hardware's: transposed if one permutes the other, else reshaped."""
-    order = _permutation(values.shape, shape)
-    return (values.squeeze().transpose(order) if order else values).reshape(shape)
-
-
-def matching_axis(shape: tuple[int, ...], axis: int, other: tuple[int, ...]) -> int | None:
-    """The axis of `other` that runs over the same elements as `axis` of `shape`, once `rearranged`."""
-    if shape[axis] > 1 and (order := _permutation(shape, other)):
-        squeezed_axis = len(squeezed(shape[:axis]))
-        long_axes = [index for index, size in enumerate(other) if size != 1]
-        return long_axes[order.index(squeezed_axis)]
-    inner = math.prod(shape[axis % len(shape) + 1 :])
-    found = (i for i, size in enumerate(other) if size == shape[axis] and math.prod(other[i + 1 :]) == inner)
-    return next(found, None)
 
 
 def load_npy(data: bytes) -> Array:

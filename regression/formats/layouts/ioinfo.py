@@ -15,8 +15,9 @@ from pydantic import ConfigDict, PositiveFloat, PositiveInt
 from regression.core.errors import DataError, RegressionError, suggest
 from regression.core.result import Quantization
 from regression.core.validation import Table
+from regression.formats.axes import matching_axis
 from regression.formats.layouts import dram
-from regression.formats.layouts.files import TensorFormat, matching_axis
+from regression.formats.layouts.files import TensorFormat
 
 
 class IoInfo(NamedTuple):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from regression.core.errors import DataError
 from regression.formats.mlf import csource, signature
-from regression.formats.mlf.code import Code
 from regression.formats.mlf.header import Header
 from regression.formats.mlf.schema import NO_OPERATION
 from regression.formats.mlf.view import Contents, Module
@@ -23,11 +22,11 @@ _CLOCK_SLACK = timedelta(hours=14, minutes=5)
 
 def problems(archive: Contents, *, sids: bool = True) -> list[str]:
     """Old TVM wrote wrong `sids` for most graphs, and they play no part in a run."""
-    code, found = Code(archive), []
+    found = []
     for module in archive.modules.values():
         label = f"module {module.name!r}: " if len(archive.modules) > 1 else ""
         try:
-            found += [label + each for each in _module(archive, module, code)]
+            found += [label + each for each in _module(module)]
             if sids and module.graph:
                 found += [label + each for each in _sids(module, module.graph)]
         except DataError as error:
@@ -35,23 +34,25 @@ def problems(archive: Contents, *, sids: bool = True) -> list[str]:
     return found
 
 
-def _module(archive: Contents, module: Module, code: Code) -> Iterator[str]:
+def _module(module: Module) -> Iterator[str]:
     yield from _metadata(module)
-    if archive.is_bare:
+    if len(module.files) == 1:  # There is nothing but the metadata.
         return
     stored = sum(each.nbytes for each in module.parameters.values())
     if stored not in (0, module.constants_bytes):
         yield f"constants_size_bytes is {module.constants_bytes}, and the parameter file holds {stored}."
     if module.header:
-        yield from _header(archive, module, module.header)
+        yield from _header(module, module.header)
     if module.graph:
-        yield from _graph(module, module.graph, code)
+        yield from _graph(module, module.graph)
     elif "graph" in module.executors:
         yield "the executor is 'graph', and there is no graph JSON."
-    if code.sources or code.objects:
-        yield from _code(module, code, own=archive.sidecar is not None)
-    if archive.interface(module) and module.style == "full-model":
-        yield from _own_interface(archive, module, code)
+    if module.code.is_empty:
+        yield "there is no code under codegen/."
+    else:
+        yield from _code(module)
+    if module.own and module.style == "full-model":
+        yield from _own_interface(module)
 
 
 def _metadata(module: Module) -> Iterator[str]:
@@ -68,26 +69,28 @@ def _metadata(module: Module) -> Iterator[str]:
             yield f"workspace_size_bytes is {module.workspace_bytes}, and {function} alone needs {size}."
     for function, ports in module.arguments.items():
         for port in ports:
-            if (size := signature.Slot.of_port(port).nbytes or 0) != port.size_bytes:
-                yield f"{port.name!r} of {function} has size_bytes {port.size_bytes}; its shape needs {size}."
+            needed = signature.sized(port.name, port.shape, port.dtype).size_bytes
+            if needed != port.size_bytes:
+                yield f"{port.name!r} of {function} has {port.size_bytes} bytes; its shape needs {needed}."
 
 
-def _header(archive: Contents, module: Module, header: Header) -> Iterator[str]:
+def _header(module: Module, header: Header) -> Iterator[str]:
     if (size := header.size("WORKSPACE_SIZE")) not in (None, module.workspace_bytes):
         yield f"workspace_size_bytes is {module.workspace_bytes}, and the header says {size}."
-    own = archive.interface(module)
-    for side, ports in (("inputs", module.inputs), ("outputs", module.outputs)):
+    for side in ("inputs", "outputs"):
         members = header.structs.get(side, ())
+        ports = (signature.ports(module, side) if module.own else {}) | getattr(module, side)
         if not ports:
             continue
         if len(members) != len(ports):
             yield f"the metadata lists {len(ports)} {side}, and the header {len(members)}: {list(members)}."
             continue
-        names = {csource.sanitize(name): name for name in ports}
-        if own:
-            names = dict(zip(members, (tensor.name for tensor in getattr(own, side)), strict=False))
+        # Our exporter may rename a member, and records their order.
+        by_member = dict(
+            zip(members if module.own else map(csource.sanitize, ports), ports.values(), strict=True)
+        )
         for member in members:
-            if port := ports.get(names.get(member, "")):
+            if port := by_member.get(member):
                 if (size := header.size(f"{member}_SIZE")) not in (None, port.size_bytes):
                     yield f"{port.name!r} has size {port.size_bytes} in the metadata, {size} in the header."
             elif side == "inputs":  # TVM 0.11 calls outputs `output` whatever the header says.
@@ -110,7 +113,7 @@ def _sids(module: Module, graph: ExecutorGraph) -> Iterator[str]:
             )
 
 
-def _graph(module: Module, graph: ExecutorGraph, code: Code) -> Iterator[str]:
+def _graph(module: Module, graph: ExecutorGraph) -> Iterator[str]:
     for name, data in module.parameters.items():
         entry = graph.entries[graph.arguments[name]] if name in graph.arguments else None
         if entry is None:
@@ -121,23 +124,23 @@ def _graph(module: Module, graph: ExecutorGraph, code: Code) -> Iterator[str]:
                 f"{entry.dtype} {list(entry.shape)}."
             )
     if module.inputs:
-        inputs = signature.graph_inputs(module, graph, code)
-        sizes = {name: graph.entries[entry].nbytes for name, entry in inputs.items()}
+        sizes = {port.name: port.size_bytes for port in signature.of_graph(module, graph).inputs}
         if sizes != (listed := {name: port.size_bytes for name, port in module.inputs.items()}):
             yield f"the inputs and their bytes are {listed} in the metadata and {sizes} in the graph."
-    for function in sorted({call.function for call in graph.calls} - {NO_OPERATION}):
-        if (code.sources or code.objects) and not code.defines(function):
-            yield f"the graph calls {function}, which the code does not define."
 
 
-def _code(module: Module, code: Code, *, own: bool) -> Iterator[str]:
-    run = f"{module.prefix}_run"
-    if "aot" in module.executors and not (code.defines(run) or signature.inner_function(module, code)):
+def _code(module: Module) -> Iterator[str]:
+    code, run = module.code, f"{module.prefix}_run"
+    called = {call.function for call in module.graph.calls} if module.graph else set(module.arguments)
+    for function in sorted(called - {NO_OPERATION}):
+        if not code.defines(function):
+            yield f"the code does not define the operator function {function}."
+    if "aot" in module.executors and not (code.defines(run) or signature.inner_function(module)):
         yield f"the code does not define {run}."
     names = [name for name in code.sources if re.search(rf"/{re.escape(module.name)}_lib\d+\.c$", name)]
     sizes = code.static_workspaces()
     reserved = sum(int(sizes[name]) for name in names if re.fullmatch(r"[0-9]{1,15}", sizes.get(name, "")))
-    exact = own and "aot" in module.executors
+    exact = module.own and "aot" in module.executors
     if reserved > module.workspace_bytes or (exact and reserved < module.workspace_bytes):
         yield f"workspace_size_bytes is {module.workspace_bytes}, and the C reserves {reserved}."
     if exact:
@@ -146,11 +149,11 @@ def _code(module: Module, code: Code, *, own: bool) -> Iterator[str]:
             yield f"constants_size_bytes is {module.constants_bytes}, and the C holds {stored}."
 
 
-def _own_interface(archive: Contents, module: Module, code: Code) -> Iterator[str]:
-    slots = signature.declared(archive, module, code)
-    if (total := sum(slot.nbytes or 0 for side in slots for slot in side)) != module.io_bytes:
+def _own_interface(module: Module) -> Iterator[str]:
+    sides = signature.declared(module)
+    if (total := sum(port.size_bytes or 0 for side in sides for port in side)) != module.io_bytes:
         yield f"io_size_bytes is {module.io_bytes}, and its inputs and outputs have {total}."
-    for side, ports in zip(slots, (module.inputs, module.outputs), strict=True):
+    for side, ports in zip(sides, (module.inputs, module.outputs), strict=True):
         listed = {name: (port.dtype, port.size_bytes) for name, port in ports.items()}
-        if listed and listed != (real := {slot.name: (str(slot.dtype), slot.nbytes) for slot in side}):
+        if listed and listed != (real := {port.name: (port.dtype, port.size_bytes) for port in side}):
             yield f"the metadata lists {listed}, and the code was generated for {real}."

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from regression.core.errors import BuildError, DataError
 from regression.formats.mlf import csource, dtypes, signature
-from regression.formats.mlf.code import Code
 from regression.formats.mlf.header import Header
 from regression.formats.mlf.program import Buffer, Entry
-from regression.formats.mlf.schema import NO_OPERATION, SidecarModule
+from regression.formats.mlf.schema import NO_OPERATION
 from regression.formats.mlf.view import Module
 
 if TYPE_CHECKING:
@@ -25,14 +24,11 @@ class Caller:
     """Collects the statements that run a module on `inputs[]` and `outputs[]`, and what they need.
 
     `pools` and `buffers` are static arrays by name. `graph_bytes` counts the graph executor's own buffers.
-    `own` is what our exporter recorded of the module.
     """
 
-    def __init__(
-        self, module: Module, code: Code, entry: Entry, index: int, *, own: SidecarModule | None
-    ) -> None:
-        self.module, self.entry, self.own = module, entry, own
-        self.has_state = bool(own and own.has_state)
+    def __init__(self, module: Module, entry: Entry, index: int) -> None:
+        self.module, self.entry, self.own = module, entry, module.own
+        self.has_state = bool(self.own and self.own.has_state)
         self.statements: list[str] = []
         self.prototypes: dict[str, str] = {}
         self.constants: list[str] = []
@@ -40,29 +36,29 @@ class Caller:
         self.buffers: dict[str, int] = {}
         self.header: str | None = None
         self.graph_bytes = self.most_arguments = 0
-        self._code, self._index = code, index
+        self._code, self._index = module.code, index
         self._copies_out: list[str] = []
-        self._realign = bool(code.objects) and not own
+        self._realign = bool(module.code.objects) and not self.own
         self._call()
         self.statements += self._copies_out
 
     def _call(self) -> None:
         module, code = self.module, self._code
-        run, inner = f"{module.prefix}_run", signature.inner_function(module, code)
+        run, inner = f"{module.prefix}_run", signature.inner_function(module)
         if module.graph:
             self._graph(module.graph)
         elif "graph" in module.executors:
             raise DataError(f"module {module.name!r} uses the graph executor and has no graph JSON.")
         elif module.arguments:
-            self._packed_entry(next(iter(module.arguments)))
-        elif signature.is_packed(code.functions.get(run, ())):
-            self._packed_entry(run)
-        elif module.header and module.header.run_arguments and code.defines(run):
-            self._structs(module.header)
+            self._packed(next(iter(module.arguments)), self._arguments())
         elif code.defines(run):
-            self._packed_entry(run)
+            header = module.header
+            if header and header.run_arguments and not signature.is_packed(code.functions.get(run, ())):
+                self._structs(header)
+            else:
+                self._packed(run, self._arguments())
         elif inner and self._takes_packed(inner):
-            self._packed_entry(inner)
+            self._packed(inner, self._arguments())
         elif inner:
             self._pointers(inner)
         else:
@@ -104,7 +100,7 @@ class Caller:
         """The inputs, the outputs, and a workspace for each further buffer that the function takes."""
         found = [(self._input(index), each) for index, each in enumerate(self.entry.inputs)]
         found += [(self._output(index), each) for index, each in enumerate(self.entry.outputs)]
-        count = 0 if self.own else signature.argument_count(self.module, self._code)
+        count = 0 if self.own else signature.argument_count(self.module)
         size = self.module.workspace_bytes
         if 0 < count < len(found):
             raise DataError(f"its entry function takes {count} tensors, and {len(found)} are expected.")
@@ -120,9 +116,6 @@ class Caller:
         pointers = [pointer for pointer, _ in self._arguments()]
         self.prototypes[function] = ", ".join(["void*"] * len(pointers))
         self.statements.append(f"if ({function}({', '.join(pointers)})) return -1;")
-
-    def _packed_entry(self, function: str) -> None:
-        self._packed(function, self._arguments())
 
     def _packed(self, function: str, arguments: Sequence[tuple[str, Buffer]], flatten: bool = False) -> None:
         if not self._code.defines(function):
@@ -178,7 +171,7 @@ class Caller:
     def _graph(self, graph: ExecutorGraph) -> None:
         """Storage sizes come from the graph, since the `sids` in the metadata are often wrong."""
         sizes, storage = graph.storage_sizes(), graph.storage_ids
-        inputs = list(signature.graph_inputs(self.module, graph, self._code).values())
+        inputs = [graph.arguments[port.name] for port in signature.of_graph(self.module, graph).inputs]
         if len(inputs) != len(self.entry.inputs) or len(graph.heads) != len(self.entry.outputs):
             raise DataError("its graph, parameter file and list of tensors disagree on inputs or outputs.")
         address = {}

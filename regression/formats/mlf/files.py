@@ -9,14 +9,14 @@ import lzma
 import os
 import re
 import tarfile
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from regression.core.errors import DataError, SettingsError
+from regression.core.files import write_atomically
 
 METADATA = "metadata.json"
 Files = Mapping[str, bytes]
@@ -131,10 +131,13 @@ def _check_size(name: str, end: int, budget: int) -> None:
         )
 
 
+def _folders(files: Files) -> set[str]:
+    return {parent.as_posix() for name in files for parent in PurePosixPath(name).parents}
+
+
 def _rooted(files: dict[str, bytes]) -> dict[str, bytes]:
     """People repack archives with one folder around them."""
-    folders = {parent.as_posix() for name in files for parent in PurePosixPath(name).parents}
-    if clashes := folders & files.keys():
+    if clashes := _folders(files) & files.keys():
         raise DataError(f"{min(clashes)!r} is both a file and a folder. Pack it again from a folder.")
     if METADATA in files:
         return files
@@ -156,25 +159,15 @@ def export_time() -> datetime:
 
 def save(files: Files, path: Path, date: datetime) -> None:
     """Write an uncompressed tar, whole or not at all. Its bytes depend on the arguments alone."""
+    folders, content = _folders(files) - {"."}, io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
+        for name in sorted(folders | files.keys()):
+            member, data = tarfile.TarInfo(f"./{name}"), files.get(name, b"")
+            member.size, member.mtime = len(data), int(date.timestamp())
+            if name in folders:
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(member, io.BytesIO(data))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            partial = Path(staging) / "archive"
-            with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
-                for member, content in _members(files):
-                    member.mtime = int(date.timestamp())
-                    tar.addfile(member, io.BytesIO(content))
-            partial.replace(path)
+        write_atomically(path, content.getvalue())
     except OSError as error:
         raise DataError(f"{path} cannot be written ({error.strerror}). Choose another path.") from None
-
-
-def _members(files: Files) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
-    folders = {parent.as_posix() for name in files for parent in PurePosixPath(name).parents} - {"."}
-    for name in sorted(folders | files.keys()):
-        member = tarfile.TarInfo(f"./{name}")
-        if name in folders:
-            member.type, member.mode = tarfile.DIRTYPE, 0o755
-        else:
-            member.size = len(files[name])
-        yield member, files.get(name, b"")

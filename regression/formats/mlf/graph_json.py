@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -36,8 +35,7 @@ class _GraphFile(Record):
     attrs: _Attributes
 
 
-@dataclass(frozen=True)
-class GraphCall:
+class GraphCall(NamedTuple):
     """`arguments` are the entries of the inputs, then of the outputs."""
 
     function: str
@@ -45,8 +43,7 @@ class GraphCall:
     flatten: bool
 
 
-@dataclass(frozen=True)
-class ExecutorGraph:
+class ExecutorGraph(NamedTuple):
     """An *entry* is one output of one node. `arguments` are the entries of model inputs and parameters."""
 
     entries: tuple[Buffer, ...]

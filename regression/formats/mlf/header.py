@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """`structs` and `run_arguments` use names less the prefix, such as `inputs` and `workspace_pools`.
 
     `macros` holds the text of each macro, also less the prefix: `WORKSPACE_SIZE`.

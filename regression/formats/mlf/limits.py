@@ -83,6 +83,8 @@ class Limits(Table):
             {*self.target.split()} <= {*t.split()} for t in module.targets
         ):
             yield f"target is {', '.join(map(repr, module.targets))}, expected {self.target!r}."
+        if self.max_workspace_bytes is not None and module.style == "operator":
+            yield "the operator style declares no workspace for max_workspace_bytes to hold. Remove it."
         age = (datetime.now(UTC) - module.exported).total_seconds()
         if self.max_age_seconds is not None and abs(age) > self.max_age_seconds:
             yield (
@@ -111,7 +113,7 @@ class Limits(Table):
 
 
 def _of_all_modules(archive: Contents, side: str) -> dict[str, Port]:
-    listings = (signature.ports(archive, module, side) for module in archive.modules.values())
+    listings = (signature.ports(module, side) for module in archive.modules.values())
     return {name: port for each in listings for name, port in each.items()}
 
 

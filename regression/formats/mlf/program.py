@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regression.core.result import Array
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     """A tensor in the program's memory. `order` lists its axes as stored, when that is not row-major."""
 
     name: str
@@ -32,8 +30,7 @@ class Buffer:
         return stored.transpose(0, *(1 + order.index(axis) for axis in range(len(order))))
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One module. Each of `traced` is reported once per run, by its index, as soon as it is computed."""
 
     name: str
@@ -42,16 +39,14 @@ class Entry:
     traced: tuple[Buffer, ...] = ()
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A C, C++ or object file, with flags of its own."""
 
     path: Path
     flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     """`digest` covers the content of every source and header, and the flags."""
 
     sources: tuple[Source, ...]

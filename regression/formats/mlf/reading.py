@@ -6,8 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from regression.formats.mlf.files import export_time
 from regression.formats.mlf.limits import Limits
-from regression.formats.mlf.view import Contents
+from regression.formats.mlf.view import Contents, restamped
 
 
 class Archive(Contents):
@@ -23,3 +24,8 @@ class Archive(Contents):
 def read(path: str | PathLike[str]) -> Archive:
     """Versions 4 to 7, as a tar, compressed tar, folder or bare `metadata.json`. Nothing in it is run."""
     return Archive.read(Path(path))
+
+
+def as_exported_now(path: Path) -> Archive:
+    """A cached archive as `Model.export_mlf` would write it."""
+    return Archive.of(path, restamped(path, export_time()))

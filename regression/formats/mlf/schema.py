@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, AliasPath, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from regression.core.errors import DataError
 
@@ -66,22 +66,12 @@ class Function(Record):
     workspace: list[WorkspaceSize]
 
 
-class Functions(Record):
-    main: list[Main]
-    operator_functions: list[Function]
-
-
 class Storage(Record):
     """One buffer of the graph executor."""
 
     storage_id: Size
     size_bytes: Size
     input_binding: str | None = None
-
-
-class ModuleMemory(Record):
-    functions: Functions
-    sids: list[Storage] = []
 
 
 class Argument(Record):
@@ -91,22 +81,21 @@ class Argument(Record):
     input_binding: str | None
 
 
-class Dependency(Record):
-    version_spec: str | None = None
-
-
 class ModuleFields(Record):
     model_name: str
-    export_datetime: str
+    export_datetime: AwareDatetime = Field(strict=False)
     style: Literal["full-model", "operator"]
     target: dict[str, str] | list[str]
-    executors: list[str] = []
-    runtimes: list[str] = []
-    external_dependencies: list[Dependency] = []
+    executors: list[str] = Field([], validation_alias=AliasChoices("executors", "runtimes"))
+    tvm_version: str | None = Field(
+        None, validation_alias=AliasPath("external_dependencies", 0, "version_spec")
+    )
 
 
 class FullModel(ModuleFields):
-    memory: ModuleMemory
+    devices: list[Main] = Field(validation_alias=AliasPath("memory", "functions", "main"))
+    functions: list[Function] = Field(validation_alias=AliasPath("memory", "functions", "operator_functions"))
+    sids: list[Storage] = Field([], validation_alias=AliasPath("memory", "sids"))
 
 
 class Operators(ModuleFields):

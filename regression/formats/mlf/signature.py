@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from regression.core import pairing
 from regression.core.errors import DataError
 from regression.core.result import TensorSpec
 from regression.formats.mlf import csource, dtypes, schema
-from regression.formats.mlf.code import Code
 from regression.formats.mlf.header import Header, without_comments
 from regression.formats.mlf.program import Buffer, Entry
 from regression.formats.mlf.view import Contents, Module, Port
@@ -27,98 +23,84 @@ _ADVICE = "Name the model that the archive was compiled from."
 _UNNAMED_OUTPUT = re.compile(r"output_?\d*")
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One argument of the entry function. Old archives leave much of it unsaid."""
-
-    name: str
-    dtype: np.dtype[Any] | None = None
-    shape: tuple[int, ...] | None = None
-    nbytes: int | None = None
-
-    @classmethod
-    def of(cls, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Slot:
-        return cls(name, dtype, tuple(shape), math.prod(shape) * dtype.itemsize)
-
-    @classmethod
-    def of_port(cls, port: Port) -> Slot:
-        return cls.of(port.name, port.shape or (), dtypes.from_name(port.dtype))
-
-    def buffer(self, bytes_at_most: int) -> Buffer:
-        if self.dtype is not None and self.shape is not None:
-            return Buffer(self.name, self.shape, self.dtype)
-        dtype = np.dtype("uint8") if self.dtype is None else self.dtype
-        size = bytes_at_most if self.nbytes is None else self.nbytes
-        return Buffer(self.name, (-(-size // dtype.itemsize),), dtype)
-
-
 class Signature(NamedTuple):
-    inputs: list[Slot]
-    outputs: list[Slot]
+    """The arguments of the entry function, in order. Old archives leave much of each unsaid."""
+
+    inputs: list[Port]
+    outputs: list[Port]
 
 
-def buffer_of(tensor: schema.SidecarTensor) -> Buffer:
+def sized(name: str, shape: Sequence[int] | None, dtype: str | None) -> Port:
+    """A port whose size follows from its shape and type."""
+    return Port(name, dtype, math.prod(shape or ()) * dtypes.from_name(dtype).itemsize, tuple(shape or ()))
+
+
+def entry_of(module: Module) -> Entry:
+    """The module under its own names. A tensor of unknown size gets the bytes of all inputs and outputs."""
+
+    def buffer(port: Port) -> Buffer:
+        dtype = dtypes.from_name(port.dtype or "uint8")
+        size = module.io_bytes if port.size_bytes is None else port.size_bytes
+        return Buffer(port.name, (-(-size // dtype.itemsize),) if port.shape is None else port.shape, dtype)
+
+    inputs, outputs = (tuple(map(buffer, side)) for side in declared(module))
+    return Entry(module.name, inputs, outputs, tuple(map(_traced, module.own.traced if module.own else ())))
+
+
+def _traced(tensor: schema.SidecarTensor) -> Buffer:
     if tensor.order is not None and sorted(tensor.order) != list(range(len(tensor.shape))):
         raise DataError(f"{schema.SIDECAR} gives {tensor.name!r} an order that does not fit its shape.")
     order = None if tensor.order is None else tuple(tensor.order)
     return Buffer(tensor.name, tuple(tensor.shape), dtypes.from_name(tensor.dtype), order)
 
 
-def declared(contents: Contents, module: Module, code: Code, model_inputs: Sequence[str] = ()) -> Signature:
-    """In argument order. `model_inputs` tells inputs from weights where only the Relay text lists them."""
-    if own := contents.interface(module):
-        return Signature(_of_sidecar(own.inputs), _of_sidecar(own.outputs))
+def declared(module: Module, model_inputs: Sequence[str] = ()) -> Signature:
+    """`model_inputs` tells inputs from weights where only the Relay text lists them."""
+    if own := module.own:
+        return Signature(
+            *([sized(t.name, t.shape, t.dtype) for t in side] for side in (own.inputs, own.outputs))
+        )
     if module.arguments:
-        slots = [Slot.of_port(port) for port in next(iter(module.arguments.values()))]
-        return Signature(slots[:-1], slots[-1:])
+        found = [sized(port.name, port.shape, port.dtype) for port in next(iter(module.arguments.values()))]
+        return Signature(found[:-1], found[-1:])
     if module.graph:
-        return _of_graph(module, module.graph, code)
+        return of_graph(module, module.graph)
     relay = _relay(module.text or "")
     if module.header and "outputs" in module.header.structs:
         return _of_header(module, module.header, relay)
-    return _of_c_metadata(module, code) or _of_relay(module, relay, code, model_inputs)
+    return _of_c_metadata(module) or _of_relay(module, relay, model_inputs)
 
 
-def ports(contents: Contents, module: Module, side: str) -> dict[str, Port]:
+def ports(module: Module, side: str) -> dict[str, Port]:
     """The "inputs" or "outputs": as the metadata lists them, or where it does not, as the other files do."""
     listed: dict[str, Port] = getattr(module, side)
-    if contents.interface(module) or (not listed and (module.arguments or module.graph or module.header)):
-        slots: list[Slot] = getattr(declared(contents, module, Code(contents)), side)
-        return {
-            s.name: Port(s.name, None if s.dtype is None else s.dtype.name, s.nbytes, s.shape) for s in slots
-        }
+    if module.own or (not listed and (module.arguments or module.graph or module.header)):
+        return {port.name: port for port in getattr(declared(module), side)}
     return listed
 
 
-def graph_inputs(module: Module, graph: ExecutorGraph, code: Code) -> dict[str, int]:
-    """The entry of each argument that is no parameter, whether in the parameter file or linked in."""
-    linked = set(re.findall(r"__tvm_param__(\w+)", code.text)) if code.defines("_lookup_linked_param") else ()
-    weights = {*module.parameters, *linked}
-    return {name: entry for name, entry in graph.arguments.items() if name not in weights}
+def of_graph(module: Module, graph: ExecutorGraph) -> Signature:
+    """An input is an argument that is no parameter, whether in the parameter file or linked in."""
 
+    def port(name: str, entry: int) -> Port:
+        return sized(name, graph.entries[entry].shape, graph.entries[entry].dtype.name)
 
-def _of_sidecar(tensors: Sequence[schema.SidecarTensor]) -> list[Slot]:
-    return [Slot.of(buffer.name, buffer.shape, buffer.dtype) for buffer in map(buffer_of, tensors)]
-
-
-def _of_graph(module: Module, graph: ExecutorGraph, code: Code) -> Signature:
-    def slot(name: str, entry: int) -> Slot:
-        return Slot.of(name, graph.entries[entry].shape, graph.entries[entry].dtype)
-
+    weights = set(module.parameters)
+    if module.code.defines("_lookup_linked_param"):
+        weights.update(re.findall(r"__tvm_param__(\w+)", module.code.text))
     return Signature(
-        [slot(name, entry) for name, entry in graph_inputs(module, graph, code).items()],
-        [slot(f"output{index}", entry) for index, entry in enumerate(graph.heads)],
+        [port(name, entry) for name, entry in graph.arguments.items() if name not in weights],
+        [port(f"output{index}", entry) for index, entry in enumerate(graph.heads)],
     )
 
 
 def _relay(text: str) -> Signature:
     """The parameters of `@main`, weights among them, and its results where the text gives their types."""
 
-    def slot(name: str, dimensions: str, dtype: str) -> Slot:
+    def slot(name: str, dimensions: str, dtype: str) -> Port:
         if dtype not in dtypes.NAMES or re.search(r"[?\[]", dimensions):
-            return Slot(name)
-        shape = [int(each) for each in re.findall(r"\b\d{1,12}", dimensions)]
-        return Slot.of(name, shape, dtypes.from_name(dtype))
+            return Port(name)
+        return sized(name, [int(each) for each in re.findall(r"\b\d{1,12}", dimensions)], dtype)
 
     line = re.search(r"^(?:def @main|fn ?)\(.*", text, re.MULTILINE)
     parameter = rf"%([^\s%]{{1,500}})[^%\[]{{0,500}}?: {_RELAY_TENSOR}"
@@ -135,51 +117,51 @@ def _same_name(first: str, second: str) -> bool:
     return plain[0] == plain[1]
 
 
-def _completed(slot: Slot, ports: dict[str, Port], *names: str) -> Slot:
+def _completed(slot: Port, ports: dict[str, Port], *names: str) -> Port:
     """With the type and size from the metadata, which knows it by one of `names`."""
     port = next((p for name in names for p in ports.values() if _same_name(p.name, name)), None)
-    if port is None or slot.nbytes is not None:
+    if port is None or slot.size_bytes is not None:
         return slot
-    return replace(slot, dtype=dtypes.from_name(port.dtype), nbytes=port.size_bytes)
+    return slot._replace(dtype=dtypes.from_name(port.dtype).name, size_bytes=port.size_bytes)
 
 
 def _of_header(module: Module, header: Header, relay: Signature) -> Signature:
     inputs, outputs = [], []
     for member in header.structs.get("inputs", ()):
-        typed = next((each for each in relay.inputs if _same_name(each.name, member)), Slot(member))
-        inputs.append(_completed(replace(typed, name=member), module.inputs, member))
+        typed = next((each for each in relay.inputs if _same_name(each.name, member)), Port(member))
+        inputs.append(_completed(typed._replace(name=member), module.inputs, member))
     members = header.structs["outputs"]
-    results = relay.outputs if len(relay.outputs) == len(members) else [Slot("")] * len(members)
+    results = relay.outputs if len(relay.outputs) == len(members) else [Port("")] * len(members)
     for index, (member, typed) in enumerate(zip(members, results, strict=True)):
         names = (member, f"output{index}", *(module.outputs if len(members) == 1 else ()))
-        outputs.append(_completed(replace(typed, name=member), module.outputs, *names))
+        outputs.append(_completed(typed._replace(name=member), module.outputs, *names))
     return Signature(inputs, outputs)
 
 
-def _of_c_metadata(module: Module, code: Code) -> Signature | None:
+def _of_c_metadata(module: Module) -> Signature | None:
     """Packed AOT archives from TVM 0.9 on describe their tensors in a C table."""
-    table = next((t for t in code.sources.values() if f'"{module.prefix}" /* mod_name*/' in t), "")
+    table = next((t for t in module.code.sources.values() if f'"{module.prefix}" /* mod_name*/' in t), "")
     shapes = dict(re.findall(r"(kTvmgenMetadata_\w+_shape)\[\d+\] = \{([^}]*)\}", table))
-    found: dict[str, list[Slot]] = {"inputs": [], "outputs": []}
+    found: dict[str, list[Port]] = {"inputs": [], "outputs": []}
     row = r'"(.*)" /\* name\*/,\s*(kTvmgenMetadata_(inputs|outputs)_\d+_shape),[^{]*\{(\d+), (\d+), (\d+)\}'
     for name, shape, side, *kind in re.findall(row, table):
         extents = [int(each) for each in re.findall(r"\d+", shapes.get(shape, ""))]
-        found[side].append(Slot.of(name, extents, dtypes.from_dlpack(*map(int, kind))))
+        found[side].append(sized(name, extents, dtypes.from_dlpack(*map(int, kind)).name))
     return Signature(**found) if found["outputs"] else None
 
 
-def inner_function(module: Module, code: Code) -> str | None:
+def inner_function(module: Module) -> str | None:
     names = (f"{module.prefix}___tvm_main__", f"{module.prefix}_run_model")
-    return next((name for name in names if code.defines(name)), None)
+    return next((name for name in names if module.code.defines(name)), None)
 
 
 def is_packed(parameters: Sequence[str]) -> bool:
     return any("num_args" in each for each in parameters)
 
 
-def argument_count(module: Module, code: Code) -> int:
+def argument_count(module: Module) -> int:
     """How many buffers the entry function takes, pools included; 0 if the code does not show it."""
-    inner = inner_function(module, code) or ""
+    code, inner = module.code, inner_function(module) or ""
     for function in (f"{module.prefix}_run", inner):
         if is_packed(code.functions.get(function, ())):
             indices = re.findall(r"\bargs\)?\[(\d{1,4})\]", code.body(function))
@@ -189,16 +171,16 @@ def argument_count(module: Module, code: Code) -> int:
     return 0 if is_packed(parameters) else len(parameters)
 
 
-def _of_relay(module: Module, relay: Signature, code: Code, model_inputs: Sequence[str]) -> Signature:
+def _of_relay(module: Module, relay: Signature, model_inputs: Sequence[str]) -> Signature:
     names = list(module.inputs) or model_inputs
     inputs = [each for each in relay.inputs if any(_same_name(each.name, name) for name in names)]
-    count = argument_count(module, code)
+    count = argument_count(module)
     if not names or len(inputs) != len(names):
         # Frontends list a model's inputs before its weights.
         wanted = len(names) or max(count - (len(relay.outputs) or 1), 1)
-        inputs = relay.inputs[:wanted] if len(relay.inputs) >= wanted else [Slot(n) for n in names]
-        inputs = inputs or [Slot(f"input{index}") for index in range(wanted)]
-    unnamed = [Slot(f"output{index}") for index in range(len(module.outputs) or max(count - len(inputs), 1))]
+        inputs = relay.inputs[:wanted] if len(relay.inputs) >= wanted else [Port(n) for n in names]
+        inputs = inputs or [Port(f"input{index}") for index in range(wanted)]
+    unnamed = [Port(f"output{index}") for index in range(len(module.outputs) or max(count - len(inputs), 1))]
     single = list(module.outputs) if len(module.outputs) == 1 else []
     return Signature(
         [_completed(each, module.inputs, each.name) for each in inputs],
@@ -207,13 +189,13 @@ def _of_relay(module: Module, relay: Signature, code: Code, model_inputs: Sequen
 
 
 def fitting(
-    contents: Contents, code: Code, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+    contents: Contents, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
 ) -> tuple[Module, Entry]:
     """The one module that has a model's inputs and outputs, under the model's names and shapes."""
     found, problems = [], []
     for module in contents.modules.values():
         try:
-            found.append((module, _entry(contents, module, code, inputs, outputs)))
+            found.append((module, _fitted(module, inputs, outputs)))
         except DataError as error:
             problems.append(error)
     if not found:
@@ -224,25 +206,19 @@ def fitting(
     return found[0]
 
 
-def _entry(
-    contents: Contents,
-    module: Module,
-    code: Code,
-    inputs: Sequence[TensorSpec],
-    outputs: Sequence[TensorSpec],
-) -> Entry:
-    slots = declared(contents, module, code, [spec.name for spec in inputs])
+def _fitted(module: Module, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Entry:
+    slots = declared(module, [spec.name for spec in inputs])
     entry = Entry(module.name, _pair(slots.inputs, inputs, "input"), _pair(slots.outputs, outputs, "output"))
     # `io_size_bytes` can overstate, so it is only a bound.
     needed = sum(spec.nbytes for spec in (*inputs, *outputs))
-    if any(slot.nbytes is None for side in slots for slot in side) and needed > module.io_bytes:
+    if any(slot.size_bytes is None for side in slots for slot in side) and needed > module.io_bytes:
         raise DataError(
             f"the archive has {module.io_bytes} bytes of inputs and outputs, the model {needed}. {_ADVICE}"
         )
     return entry
 
 
-def _pair(slots: Sequence[Slot], specs: Sequence[TensorSpec], side: str) -> tuple[Buffer, ...]:
+def _pair(slots: Sequence[Port], specs: Sequence[TensorSpec], side: str) -> tuple[Buffer, ...]:
     """The model's tensor for each slot: by name, or by position where names say nothing."""
     listing = f"the archive's {side}s are {[s.name for s in slots]} and the model's {[s.name for s in specs]}"
     if len(slots) != len(specs):
@@ -260,14 +236,17 @@ def _pair(slots: Sequence[Slot], specs: Sequence[TensorSpec], side: str) -> tupl
     return tuple(Buffer(*by_name[paired[slot.name]]) for slot in slots)
 
 
-def _check(slot: Slot, spec: TensorSpec, side: str) -> None:
+def _check(slot: Port, spec: TensorSpec, side: str) -> None:
     theirs = [extent for extent in slot.shape or () if extent != 1]
     ours = [extent for extent in spec.shape if extent != 1]
     is_transposed = theirs != ours and sorted(theirs) == sorted(ours)
-    has_other_type = slot.dtype is not None and slot.dtype != spec.dtype
-    if is_transposed or has_other_type or slot.nbytes not in (None, spec.nbytes):
+    if (
+        is_transposed
+        or slot.dtype not in (None, spec.dtype.name)
+        or slot.size_bytes not in (None, spec.nbytes)
+    ):
         shape = "" if slot.shape is None else f" {list(slot.shape)}"
         raise DataError(
-            f"the archive's {side} {slot.name!r} is {slot.dtype}{shape} ({slot.nbytes} bytes), and the "
+            f"the archive's {side} {slot.name!r} is {slot.dtype}{shape} ({slot.size_bytes} bytes), and the "
             f"model's {spec.name!r} is {spec.dtype} {list(spec.shape)} ({spec.nbytes} bytes). {_ADVICE}"
         )

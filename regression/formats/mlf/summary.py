@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,18 +16,18 @@ def describe(archive: Contents) -> dict[str, Any]:
     return {
         "version": archive.version,
         **{key: getattr(archive, key) for key in _SIZES},
-        "modules": {name: _module(archive, module) for name, module in archive.modules.items()},
+        "modules": {name: _module(module) for name, module in archive.modules.items()},
         "files": {name: len(content) for name, content in archive.files.items()},
     }
 
 
-def _module(archive: Contents, module: Module) -> dict[str, Any]:
+def _module(module: Module) -> dict[str, Any]:
     described = {key: getattr(module, key) for key in (*_IDENTITY, *_SIZES, "functions")}
     described["exported"] = module.exported.isoformat()
     for side in ("inputs", "outputs"):
-        ports = signature.ports(archive, module, side)
-        described[side] = {name: dataclasses.asdict(port) for name, port in ports.items()}
-    described["arguments"] = {name: list(map(dataclasses.asdict, e)) for name, e in module.arguments.items()}
+        ports = signature.ports(module, side)
+        described[side] = {name: port._asdict() for name, port in ports.items()}
+    described["arguments"] = {name: [a._asdict() for a in e] for name, e in module.arguments.items()}
     described["parameters"] = {
         name: {"dtype": data.dtype.name, "shape": data.shape, "size_bytes": data.nbytes}
         for name, data in module.parameters.items()

@@ -1,9 +1,7 @@
-"""An archive in the build cache, with glue that makes it a `Program`."""
+"""The files of a `Program`: an archive's code, made fit to build, and glue."""
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from regression.core import cache, templating
-from regression.core.errors import BuildError, DataError
+from regression.core.errors import DataError
 from regression.core.result import TensorSpec
-from regression.formats.mlf import code, csource, dtypes, files, runtime, schema, signature
-from regression.formats.mlf.code import Code
+from regression.formats.mlf import csource, files, porting, schema, signature
 from regression.formats.mlf.conventions import OBJECT_ALIGNMENT, Caller
-from regression.formats.mlf.program import Buffer, Entry, Program, Source
-from regression.formats.mlf.view import Contents, Module
+from regression.formats.mlf.program import Buffer, Entry
+from regression.formats.mlf.view import Contents
 from regression.graph.segments import POSITION
 
 PEAK = Buffer("measured workspace peak", (), np.dtype("uint64"))
 """The extra output of each entry in a measuring build."""
 
 _POSITION = Buffer(POSITION, (), np.dtype("uint32"))
-_DESCRIPTION = "program.json"
 _GLUE = "regression_glue.c"
 _MAX_STATIC_BYTES = 1 << 30
 # Room for code that overruns its workspace to be measured rather than to crash.
@@ -34,54 +30,12 @@ _OLD_C_FLAGS = ("-w", "-fwrapv", "-fno-strict-aliasing")
 _OLD_C_ERRORS = ("implicit-function-declaration", "incompatible-pointer-types", "int-conversion")
 
 
-def prepare(
-    path: Path,
-    stage: str,
-    inputs: Sequence[TensorSpec] = (),
-    outputs: Sequence[TensorSpec] = (),
-    *,
-    measure: bool = False,
-) -> Program:
-    """One entry for each module. Given a model's tensors, the one entry that fits them, under their names."""
-
-    def make(folder: Path) -> None:
-        contents = Contents.read(path)
-        try:
-            _Unpacker(contents, stage, measure).write(folder, inputs, outputs)
-        except (DataError, BuildError) as error:
-            raise type(error)(f"{path.name}: {error}") from None
-
-    # Reading a folder vets it, so that no link is followed and no huge file hashed.
-    content = path if path.is_file() else files.load(path)
-    specs = [[(name, shape, dtype.name) for name, shape, dtype in side] for side in (inputs, outputs)]
-    key = cache.digest(content, stage, specs, measure, runtime.TEMPLATES)
-    folder = cache.entry("program", key, make)
-    described = json.loads((folder / _DESCRIPTION).read_bytes())
-    return Program(
-        sources=tuple(Source(folder / name, _flags(folder, *rest)) for name, *rest in described["sources"]),
-        includes=tuple(folder / name for name in described["includes"]),
-        entries=tuple(_entry(**each) for each in described["entries"]),
-        digest=described["digest"],
-    )
-
-
-def _flags(folder: Path, includes: list[str], flags: list[str]) -> tuple[str, ...]:
-    return (*(f"-I{folder / name}" for name in includes), *flags)
-
-
-def _entry(name: str, **sides: list[dict[str, Any]]) -> Entry:
-    def buffer(name: str, shape: list[int], dtype: str, order: list[int] | None) -> Buffer:
-        return Buffer(name, tuple(shape), dtypes.from_name(dtype), None if order is None else tuple(order))
-
-    return Entry(name, **{side: tuple(buffer(**each) for each in listed) for side, listed in sides.items()})
-
-
-class _Unpacker:
+class Unpacker:
     """`_files` is what gets written, and `_sources` holds (path, include folders, flags) for each unit."""
 
     def __init__(self, contents: Contents, stage: str, measure: bool) -> None:
         self._contents, self._stage, self._measure = contents, stage, measure
-        self._code = Code(contents)
+        self._code = contents.module().code
         self._files = {
             name: content
             for name, content in contents.files.items()
@@ -90,47 +44,46 @@ class _Unpacker:
         self._sources: list[tuple[str, list[str], list[str]]] = []
         self._regions: list[str] = []
 
-    def write(self, folder: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
-        if not self._code.sources and not self._code.objects:
+    def write(
+        self, folder: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+    ) -> dict[str, Any]:
+        """Returns the fields of the `Program`, with paths that are relative to the folder."""
+        if self._code.is_empty:
             raise DataError("it holds no code under codegen/. Name the whole archive.")
-        self._files |= runtime.headers("stand-ins")
+        self._files |= porting.headers("include", "stand-ins")
         if self._contents.sidecar is None:
-            self._files |= runtime.legacy_headers("stand-ins")
+            self._files |= porting.headers("legacy", "stand-ins")
         self._add_code()
         if outputs:
-            chosen = [signature.fitting(self._contents, self._code, inputs, outputs)]
+            chosen = [signature.fitting(self._contents, inputs, outputs)]
         else:
-            chosen = [(module, self._declared(module)) for module in self._contents.modules.values()]
-        callers = [
-            Caller(module, self._code, entry, at, own=self._contents.interface(module))
-            for at, (module, entry) in enumerate(chosen)
-        ]
+            chosen = [(module, signature.entry_of(module)) for module in self._contents.modules.values()]
+        callers = [Caller(module, entry, index) for index, (module, entry) in enumerate(chosen)]
         self._files[_GLUE] = self._glue(callers).encode()
         self._sources.append((_GLUE, [], []))
-        entries = [
-            dataclasses.replace(each.entry, inputs=(*each.entry.inputs, _POSITION))
-            if each.has_state
-            else each.entry
-            for each in callers
-        ]
-        if self._measure:
-            entries = [dataclasses.replace(each, outputs=(*each.outputs, PEAK)) for each in entries]
-        described = {
-            "sources": self._sources,
-            "includes": ["codegen/host/include", "stand-ins", "runtime/include"],
-            "entries": [dataclasses.asdict(each) for each in entries],
-            "digest": cache.digest(self._files, self._sources),
-        }
-        self._files[_DESCRIPTION] = json.dumps(described, default=str).encode()
         for name, content in self._files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+        return {
+            "sources": self._sources,
+            "includes": ["codegen/host/include", "stand-ins", "runtime/include"],
+            "entries": [self._entry(each) for each in callers],
+            "digest": cache.digest(self._files, self._sources),
+        }
+
+    def _entry(self, caller: Caller) -> Entry:
+        """With the arguments that the glue adds."""
+        entry = caller.entry
+        inputs = (*entry.inputs, _POSITION) if caller.has_state else entry.inputs
+        return entry._replace(
+            inputs=inputs, outputs=(*entry.outputs, PEAK) if self._measure else entry.outputs
+        )
 
     def _add_code(self) -> None:
         sidecar, stage = self._contents.sidecar, self._stage
-        if self._code.objects:
-            self._code.check_objects(stage)
-        self._sources += [(name, [], []) for name in self._code.objects]
+        for name, content in self._code.objects.items():
+            porting.check_object(name, content, stage)
+            self._sources.append((name, [], []))
         users = sidecar.user_sources if sidecar else []
         for user in users:
             if user.stages is None or stage in user.stages:
@@ -140,13 +93,14 @@ class _Unpacker:
         headers = {PurePosixPath(name).name for name in self._files}
         measured = self._code.static_workspaces() if self._measure else {}
         for index, name in enumerate(each for each in self._code.sources if each not in wrappers):
-            text = self._code.repaired(name)
+            text = self._code.sources[name]
             if not sidecar:
-                code.check_portable(name, text, stage, headers)
+                text = porting.repaired(text)
+                porting.check_portable(name, text, stage, headers)
             if name in measured:
                 self._regions.append(f"regression_workspace_{index}")
-                text = code.with_visible_workspace(text, self._regions[-1], _SPARE_BYTES)
-            for number, part in enumerate(code.in_parts(text) if sidecar else [text]):
+                text = porting.with_visible_workspace(text, self._regions[-1], _SPARE_BYTES)
+            for number, part in enumerate(porting.in_parts(text) if sidecar else [text]):
                 path = f"{name}.{number}.c" if number else name
                 self._files[path] = part.encode("latin-1")
                 self._sources.append((path, [], stage_flags if sidecar else _old_flags(name, index)))
@@ -154,14 +108,8 @@ class _Unpacker:
     def _add_user_source(self, user: schema.UserSource) -> None:
         if user.path not in self._files or not all(map(files.is_safe, user.includes)):
             raise DataError(f"{schema.SIDECAR} lists {user.path!r} or its folders, which the archive lacks.")
-        code.check_portable(user.path, self._files[user.path].decode("latin-1"), self._stage, None)
+        porting.check_portable(user.path, self._files[user.path].decode("latin-1"), self._stage, None)
         self._sources.append((user.path, user.includes, user.flags))
-
-    def _declared(self, module: Module) -> Entry:
-        slots = signature.declared(self._contents, module, self._code)
-        inputs, outputs = (tuple(slot.buffer(module.io_bytes) for slot in side) for side in slots)
-        own = self._contents.interface(module)
-        return Entry(module.name, inputs, outputs, tuple(map(signature.buffer_of, own.traced if own else ())))
 
     def _glue(self, callers: list[Caller]) -> str:
         alignment = OBJECT_ALIGNMENT if self._code.objects else csource.ALIGNMENT

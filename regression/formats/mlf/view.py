@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from regression.core.errors import DataError, suggest
 from regression.core.result import Array, Quantization
 from regression.formats.mlf import files, header, params, schema
+from regression.formats.mlf.code import Code
 from regression.formats.mlf.files import METADATA, Files
+from regression.formats.mlf.schema import SIDECAR
 
 if TYPE_CHECKING:
     from regression.formats.mlf.graph_json import ExecutorGraph
 
-VERSIONS = range(4, 8)
 
-
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     """An input, output or argument. What the archive does not say is None."""
 
     name: str
-    dtype: str | None
-    size_bytes: int | None
+    dtype: str | None = None
+    size_bytes: int | None = None
     shape: tuple[int, ...] | None = None
 
 
@@ -48,6 +46,10 @@ class Module:
     functions: dict[str, int]
     """The workspace of each operator function, in bytes."""
     io_bytes: int
+    files: Files = field(repr=False, compare=False)
+    code: Code = field(repr=False, compare=False)
+    own: schema.SidecarModule | None = field(repr=False, compare=False)
+    """What our exporter recorded of it."""
     workspace_bytes: int = 0
     constants_bytes: int = 0
     inputs: dict[str, Port] = field(default_factory=dict)
@@ -58,7 +60,6 @@ class Module:
     """The buffers of the graph executor."""
     arguments: dict[str, tuple[Port, ...]] = field(default_factory=dict)
     """In the operator style, the `Port`s of each function."""
-    files: Files = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def prefix(self) -> str:
@@ -124,34 +125,27 @@ class Contents:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        found = files.load(path)
+        return cls.of(path, files.load(path))
+
+    @classmethod
+    def of(cls, path: Path, found: Files) -> Self:
         try:
-            metadata = schema.parse_json(found[METADATA], METADATA)
-            modules = [_module(each, found) for each in module_fields(metadata)]
-            sidecar = None
-            if schema.SIDECAR in found:
-                values = schema.parse_json(found[schema.SIDECAR], schema.SIDECAR)
-                sidecar = schema.Sidecar.parse(values, schema.SIDECAR)
-                order = {each.name: index for index, each in enumerate(sidecar.modules)}
-                modules.sort(key=lambda module: order.get(module.name, len(order)))
+            metadata, sidecar = schema.parse_json(found[METADATA], METADATA), None
+            if SIDECAR in found:
+                sidecar = schema.Sidecar.parse(schema.parse_json(found[SIDECAR], SIDECAR), SIDECAR)
+            code, own = Code(found), {each.name: each for each in sidecar.modules} if sidecar else {}
+            modules = [_module(each, found, code, own) for each in _module_fields(metadata)]
         except DataError as error:
             raise DataError(f"{path}: {error}") from None
-        return cls(path, metadata["version"], {each.name: each for each in modules}, metadata, found, sidecar)
+        by_name = {each.name: each for each in modules}
+        in_execution_order = {name: by_name[name] for name in (*own, *by_name) if name in by_name}
+        return cls(path, metadata["version"], in_execution_order, metadata, found, sidecar)
 
     def module(self, name: str | None = None) -> Module:
         """The named module, or else the first."""
         if name is not None and name not in self.modules:
             raise DataError(f"{self.path} has no module {name!r}. {suggest(name, self.modules)}")
         return next(iter(self.modules.values())) if name is None else self.modules[name]
-
-    def interface(self, module: Module) -> schema.SidecarModule | None:
-        listed = self.sidecar.modules if self.sidecar else []
-        return next((each for each in listed if each.name == module.name), None)
-
-    @property
-    def is_bare(self) -> bool:
-        """Whether there is metadata and nothing else."""
-        return len(self.files) == 1
 
     @property
     def workspace_bytes(self) -> int:
@@ -179,10 +173,10 @@ class Contents:
         }
 
 
-def module_fields(metadata: Any) -> list[Any]:
+def _module_fields(metadata: Any) -> list[Any]:
     """The JSON object of each module: version 7 nests those of full models, and all others are flat."""
     version = metadata.get("version") if isinstance(metadata, dict) else None
-    if type(version) is not int or version not in VERSIONS:
+    if type(version) is not int or not 4 <= version <= 7:
         raise DataError(f"{METADATA} gives version {version!r:.40}; versions 4 to 7 can be read.")
     modules = metadata.get("modules", {"": metadata})
     if not isinstance(modules, dict) or not modules:
@@ -193,66 +187,66 @@ def module_fields(metadata: Any) -> list[Any]:
     return list(modules.values())
 
 
-def _module(values: dict[str, Any], found: Files) -> Module:
-    if values.get("style") == "operator":
-        operators = schema.Operators.parse(values, METADATA)
-        arguments = {
-            # Later releases of TVM lost the names, and wrote null.
-            name: tuple(
-                Port(a.input_binding or f"arg{at}", a.dtype, a.size_bytes, tuple(a.shape))
-                for at, a in enumerate(each)
-            )
-            for name, each in operators.memory.items()
-        }
-        return Module(
-            **_identity(operators),
-            functions=dict.fromkeys(arguments, 0),
-            io_bytes=sum(a.size_bytes for each in operators.memory.values() for a in each),
-            arguments=arguments,
-            files=found,
-        )
-    model = schema.FullModel.parse(values, METADATA)
-    devices = model.memory.functions.main
+def _module(values: dict[str, Any], found: Files, code: Code, own: dict[str, schema.SidecarModule]) -> Module:
+    is_operator = values.get("style") == "operator"
+    fields = (
+        schema.Operators.parse(values, METADATA) if is_operator else schema.FullModel.parse(values, METADATA)
+    )
     return Module(
-        **_identity(model),
-        functions={
-            each.function_name: sum(device.workspace_size_bytes for device in each.workspace)
-            for each in model.memory.functions.operator_functions
-        },
-        io_bytes=sum(each.io_size_bytes for each in devices),
-        workspace_bytes=sum(each.workspace_size_bytes for each in devices),
-        constants_bytes=sum(each.constants_size_bytes for each in devices),
-        inputs=_ports(each.inputs for each in devices),
-        outputs=_ports(each.outputs for each in devices),
-        sids=tuple(model.memory.sids),
+        name=fields.model_name,
+        style=fields.style,
+        executors=tuple(fields.executors),
+        targets=tuple(fields.target.values() if isinstance(fields.target, dict) else fields.target),
+        exported=fields.export_datetime,
+        tvm_version=fields.tvm_version,
         files=found,
+        code=code,
+        own=own.get(fields.model_name),
+        **(_operator_memory(fields) if isinstance(fields, schema.Operators) else _model_memory(fields)),
     )
 
 
-def _ports(by_device: Iterable[dict[str, schema.PortSize]]) -> dict[str, Port]:
-    return {name: Port(name, port.dtype, port.size) for each in by_device for name, port in each.items()}
-
-
-def _identity(fields: schema.ModuleFields) -> dict[str, Any]:
-    try:
-        exported = datetime.strptime(fields.export_datetime, schema.DATE_FORMAT).replace(tzinfo=UTC)
-    except ValueError:
-        raise DataError(
-            f"export_datetime {fields.export_datetime!r:.60} is not like '2024-05-31 12:00:00Z'."
-        ) from None
-    return {
-        "name": fields.model_name,
-        "style": fields.style,
-        "executors": tuple(fields.executors or fields.runtimes),
-        "targets": tuple(fields.target.values() if isinstance(fields.target, dict) else fields.target),
-        "exported": exported,
-        "tvm_version": next((each.version_spec for each in fields.external_dependencies), None),
+def _operator_memory(operators: schema.Operators) -> dict[str, Any]:
+    arguments = {
+        # Later releases of TVM lost the names, and wrote null.
+        name: tuple(
+            Port(a.input_binding or f"arg{at}", a.dtype, a.size_bytes, tuple(a.shape))
+            for at, a in enumerate(each)
+        )
+        for name, each in operators.memory.items()
     }
+    io_bytes = sum(a.size_bytes for each in operators.memory.values() for a in each)
+    return {"functions": dict.fromkeys(arguments, 0), "io_bytes": io_bytes, "arguments": arguments}
+
+
+def _model_memory(model: schema.FullModel) -> dict[str, Any]:
+    devices = model.devices
+    return {
+        "functions": {
+            each.function_name: sum(device.workspace_size_bytes for device in each.workspace)
+            for each in model.functions
+        },
+        "io_bytes": sum(each.io_size_bytes for each in devices),
+        "workspace_bytes": sum(each.workspace_size_bytes for each in devices),
+        "constants_bytes": sum(each.constants_size_bytes for each in devices),
+        "inputs": {name: Port(name, p.dtype, p.size) for each in devices for name, p in each.inputs.items()},
+        "outputs": {
+            name: Port(name, p.dtype, p.size) for each in devices for name, p in each.outputs.items()
+        },
+        "sids": tuple(model.sids),
+    }
+
+
+def restamped(path: Path, date: datetime) -> Files:
+    """The files of a sound archive, with another export date."""
+    found = files.load(path)
+    metadata = schema.parse_json(found[METADATA], METADATA)
+    for each in _module_fields(metadata):
+        each["export_datetime"] = date.strftime(schema.DATE_FORMAT)
+    return found | {METADATA: schema.dump_json(metadata)}
 
 
 def restamp(source: Path, target: Path) -> None:
     """Copy an archive, dated now or at SOURCE_DATE_EPOCH."""
-    contents, date = Contents.read(source), files.export_time()
-    for each in module_fields(contents.metadata):
-        each["export_datetime"] = date.strftime(schema.DATE_FORMAT)
-    files.save({**contents.files, METADATA: schema.dump_json(contents.metadata)}, target, date)
+    date = files.export_time()
+    files.save(restamped(source, date), target, date)

@@ -10,6 +10,7 @@ from typing import Any
 
 from regression.core import text
 from regression.core.errors import NotApplicableError, SettingsError
+from regression.core.files import file_stem
 from regression.core.result import Quantization, TensorSpec
 from regression.formats.layouts import TensorFormat, files
 from regression.model import Model
@@ -115,7 +116,7 @@ def _layers(stage: str, model: Model) -> list[TensorSpec]:
 def _named(tensors: Sequence[TensorFormat], form: str, pattern: str) -> list[TensorFile]:
     named = []
     for index, tensor in enumerate(tensors):
-        given = {"index": index, "name": files.file_stem(tensor.name), "suffix": files.suffix(form)}
+        given = {"index": index, "name": file_stem(tensor.name), "suffix": files.suffix(form)}
         path = Path(text.render(pattern, given))
         if path.is_absolute() or ".." in path.parts or not path.name:
             raise SettingsError(

@@ -17,8 +17,8 @@ from regression.core import files
 from regression.core.errors import SettingsError
 from regression.core.result import Array, Batch, Result
 from regression.core.validation import Table
+from regression.formats.axes import rearranged
 from regression.formats.layouts import TensorFormat, ioinfo
-from regression.formats.layouts.files import rearranged
 from regression.model import Model
 from regression.model.contract import Board, Runner
 from regression.model.options import DEFAULT_BACKENDS

@@ -10,7 +10,8 @@ import pytest
 
 import regression
 from regression import RegressionError, mlf
-from regression.formats.mlf import prepare, runtime
+from regression.core import templating
+from regression.formats.mlf import prepare
 from regression.formats.mlf.limits import Limits
 from regression.targets import workspaces
 from regression.verdict import archive_check as checks
@@ -165,7 +166,7 @@ def result_as_object(tmp_path, contents, source):
     folder = write_folder(tmp_path / "archive", {**contents, "codegen/host/lib/code.c": source})
     if sys.platform != "linux":
         pytest.skip("writes an ELF object")
-    include = f"-I{runtime.TEMPLATES / 'include'}"
+    include = f"-I{templating.BUILT_IN / 'mlf/include'}"
     subprocess.run(["gcc", "-fPIC", "-c", "code.c", include], cwd=folder / "codegen/host/lib", check=True)
     return loaded(tmp_path, folder).run("csim", INPUTS).floats["y"]
 

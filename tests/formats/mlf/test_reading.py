@@ -13,10 +13,9 @@ import numpy as np
 import pytest
 
 from regression import RegressionError, mlf
-from regression.formats import mlf as archive
-from regression.formats.mlf import consistency, files, params
+from regression.formats.mlf import consistency, files, params, view
 from tests.support import old_archives
-from tests.support.mlf import altered
+from tests.support.mlf import altered, write_folder
 from tests.support.old_archives import WEIGHTS, written
 
 
@@ -60,8 +59,9 @@ def test_the_wrong_sids_of_a_real_archive_are_found(shared_mlf, tmp_path, name, 
     shutil.copyfile(shared_mlf / f"{name}.metadata.json", tmp_path / "metadata.json")
     shutil.copyfile(shared_mlf / f"{name}.graph.json", tmp_path / f"{folder}-config/graph/graph.json")
 
-    problems = consistency.problems(mlf.read(tmp_path))
+    no_code, *problems = consistency.problems(mlf.read(tmp_path))
 
+    assert no_code == "there is no code under codegen/."
     assert [each.partition(" has ")[0] for each in problems] == [f"sids: storage id {sid}" for sid in wrong]
 
 
@@ -122,13 +122,17 @@ def test_each_limit_can_fail(graph_archive, limits, message):
         mlf.read(graph_archive).expect(**limits)
 
 
-def test_operator_arguments_may_have_no_names(tmp_path):
+def test_operator_arguments_may_have_no_names_and_their_checks_can_fail(tmp_path):
     argument = {"size_bytes": 2, "shape": [2], "dtype": "int8", "input_binding": None}
     fields = {"version": 7, "model_name": "add", "export_datetime": "2024-01-02 03:04:05Z", "target": ["c"]}
     fields |= {"style": "operator", "memory": {"add": [argument, argument]}}
     (tmp_path / "metadata.json").write_text(json.dumps(fields))
 
     assert [port.name for port in mlf.read(tmp_path).module().arguments["add"]] == ["arg0", "arg1"]
+    with pytest.raises(AssertionError, match="declares no workspace"):
+        mlf.read(tmp_path).expect(max_workspace_bytes=1000)
+    write_folder(tmp_path, {"codegen/host/src/lib0.c": "int32_t subtract(void* args) { return 0; }"})
+    assert consistency.problems(mlf.read(tmp_path)) == ["the code does not define the operator function add."]
 
 
 def test_a_misspelt_limit_is_an_error(graph_archive):
@@ -139,7 +143,7 @@ def test_a_misspelt_limit_is_an_error(graph_archive):
 def test_restamping_changes_only_the_date(tmp_path, graph_archive, monkeypatch):
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
 
-    archive.restamp(graph_archive, tmp_path / "copy.tar")
+    view.restamp(graph_archive, tmp_path / "copy.tar")
 
     assert mlf.read(tmp_path / "copy.tar").module().exported == datetime(1970, 1, 2, tzinfo=UTC)
     before, after = files.load(graph_archive), files.load(tmp_path / "copy.tar")

@@ -11,7 +11,7 @@ from typing import Any
 from regression.core import templating
 from regression.core.errors import SettingsError, UnsupportedInModelLibraryFormatError, suggest
 from regression.core.progress import progress
-from regression.formats.mlf import csource, dtypes, files, params, runtime, schema
+from regression.formats.mlf import csource, dtypes, files, params, porting, schema
 from regression.toolchains.builtin.codegen import graph_executor, lowering, routine, targets, user_files
 from regression.toolchains.builtin.codegen.plan import ModulePlan, Value
 from regression.toolchains.builtin.codegen.routine import CompiledKernel, size_of
@@ -72,7 +72,7 @@ def write_archive(plans: Sequence[ModulePlan], path: Path, **options: Any) -> No
     for module in modules:
         found |= module.files(table if module is modules[0] else [])
     if chosen.convention != "c":
-        found |= runtime.headers("runtime/include")
+        found |= porting.headers("include", "runtime/include")
     described = {
         module.plan.name: module.metadata() | {"export_datetime": date.strftime(schema.DATE_FORMAT)}
         for module in modules
