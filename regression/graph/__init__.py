@@ -32,6 +32,17 @@ Two operators run on the host:
   file. It is not reported as a CPU node.
 """
 
+from collections.abc import Container
+
 from regression.core.ir import Graph, Node, Tensor
 
-__all__ = ["Graph", "Node", "Tensor"]
+__all__ = ["Graph", "Node", "Tensor", "unused_name"]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """`name`, with a number where it is taken."""
+    found, count = name, 0
+    while found in taken:
+        count += 1
+        found = f"{name}_{count}"
+    return found

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from regression.core import cache, versions
 from regression.core.errors import BuildError
 from regression.core.feeding import to_real
 from regression.core.result import Quantization
-from regression.graph import Graph, Node, Tensor, ops, ranges, sharing, store, widening
+from regression.graph import Graph, Node, Tensor, ops, ranges, sharing, unused_name, widening
 from regression.graph.ops.base import parameters as parameters_of
 from regression.graph.platforms import Platform
 from regression.graph.segments import in_fewest_segments
@@ -26,20 +25,6 @@ _PREFIXES = {"micro": (), "litert": ("litert_",), "xnnpack": ("litert_", "xnnpac
 def needs_calibration(graph: Graph) -> bool:
     """Whether the device computes on tensors for which the file gives no parameters."""
     return bool(sharing.groups(graph, {}, per_channel=False))
-
-
-def cached(
-    source_key: str, source: Callable[[], Graph], platform: Platform, parameters: Mapping[str, Quantization]
-) -> Graph:
-    """`lower` through the build cache. `source_key` stands for the graph, which is read only on a miss."""
-    stated = {name: each.to_json() for name, each in parameters.items()}
-    tools = versions.installed("onnx", "onnxruntime", "ai-edge-litert")
-    folder = cache.entry(
-        "graph",
-        cache.digest(source_key, platform.to_json(), stated, tools),
-        lambda at: store.save(lower(source(), platform, parameters), at / "graph.npz"),
-    )
-    return store.load(folder / "graph.npz")
 
 
 def lower(graph: Graph, platform: Platform, parameters: Mapping[str, Quantization]) -> Graph:
@@ -129,12 +114,12 @@ class _Lowering:
         return copy
 
     def _copy(self, tensor: Tensor, parameters: Quantization) -> Tensor:
-        name = _unused(f"{tensor.name}/quantized", self._tensors)
+        name = unused_name(f"{tensor.name}/quantized", self._tensors)
         self._tensors[name] = dataclasses.replace(_quantized(tensor, parameters), name=name, internal=True)
         return self._tensors[name]
 
     def _conversion(self, op: str, source: Tensor, target: Tensor) -> Node:
-        name = _unused(target.name, self._node_names)
+        name = unused_name(target.name, self._node_names)
         self._node_names.add(name)
         return Node(name, op, (source.name,), (target.name,))
 
@@ -170,7 +155,3 @@ def _quantized(tensor: Tensor, parameters: Quantization) -> Tensor:
     if data is not None:
         data = np.asarray(parameters.quantize(to_real(data[None], tensor))[0])
     return dataclasses.replace(tensor, dtype=parameters.dtype, quantization=parameters, data=data)
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    return next(each for n in range(len(taken) + 1) if (each := f"{name}_{n}" if n else name) not in taken)

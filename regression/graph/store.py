@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from regression.core import cache
 from regression.core.errors import ModelError
 from regression.core.ir import Graph, Node, Tensor
 from regression.core.result import Array, Quantization
@@ -19,46 +20,36 @@ DESCRIPTION = "graph.json"
 """The member that marks an `.npz` file as a graph."""
 
 
+def cached(kind: str, key: str, make: Callable[[], Graph]) -> Graph:
+    """A graph through the build cache."""
+    return load(cache.entry(kind, key, lambda folder: save(make(), folder / "graph.npz")) / "graph.npz")
+
+
 def save(graph: Graph, path: str | PathLike[str]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
 
         def put(array: Array) -> str:
             member = f"{len(archive.filelist)}.npy"
-            with archive.open(_undated(member), "w", force_zip64=True) as file:
+            with archive.open(zipfile.ZipInfo(member), "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, np.asarray(array, order="C"), allow_pickle=False)
             return member
 
-        description = {
-            "format": _FORMAT,
-            "inputs": graph.inputs,
-            "outputs": graph.outputs,
-            "tensors": [_describe_tensor(tensor, put) for tensor in graph.tensors.values()],
-            "nodes": [_describe_node(node, put) for node in graph.nodes],
-        }
+        def of_tensor(tensor: Tensor) -> dict[str, Any]:
+            return vars(tensor) | {
+                "dtype": tensor.dtype.name,
+                "quantization": tensor.quantization and tensor.quantization.to_json(),
+                "data": None if tensor.data is None else put(tensor.data),
+            }
+
+        def of_node(node: Node) -> dict[str, Any]:
+            arrays = {key: put(node.arrays[key]) for key in sorted(node.arrays)}
+            return vars(node) | {"attrs": dict(node.attrs), "arrays": arrays}
+
+        tensors, nodes = list(map(of_tensor, graph.tensors.values())), list(map(of_node, graph.nodes))
+        description = {"format": _FORMAT, "tensors": tensors, "nodes": nodes}
+        description |= {"inputs": graph.inputs, "outputs": graph.outputs}
         text = json.dumps(description, sort_keys=True, default=lambda value: value.tolist())
-        archive.writestr(_undated(DESCRIPTION), text)
-
-
-def _undated(member: str) -> zipfile.ZipInfo:
-    info = zipfile.ZipInfo(member)
-    info.create_system = 0
-    return info
-
-
-def _describe_tensor(tensor: Tensor, put: Callable[[Array], str]) -> dict[str, Any]:
-    return {
-        "name": tensor.name,
-        "shape": tensor.shape,
-        "dtype": tensor.dtype.name,
-        "quantization": tensor.quantization and tensor.quantization.to_json(),
-        "data": None if tensor.data is None else put(tensor.data),
-        "internal": tensor.internal,
-    }
-
-
-def _describe_node(node: Node, put: Callable[[Array], str]) -> dict[str, Any]:
-    arrays = {key: put(node.arrays[key]) for key in sorted(node.arrays)}
-    return vars(node) | {"attrs": dict(node.attrs), "arrays": arrays}
+        archive.writestr(zipfile.ZipInfo(DESCRIPTION), text)
 
 
 def load(path: str | PathLike[str]) -> Graph:
@@ -74,27 +65,19 @@ def _read(archive: zipfile.ZipFile) -> Graph:
         with archive.open(member) as file:
             return np.lib.format.read_array(file, allow_pickle=False)
 
+    def tensor(
+        name: str, shape: list[int], dtype: str, quantization: Any, data: Any, internal: bool
+    ) -> Tensor:
+        parameters = quantization and Quantization.of(quantization)
+        return Tensor(name, tuple(shape), np.dtype(dtype), parameters, data and get(data), internal)
+
+    def node(arrays: dict[str, str], **fields: Any) -> Node:
+        fields |= {key: tuple(fields[key]) for key in ("inputs", "outputs", "covers")}
+        return Node(arrays={key: get(member) for key, member in arrays.items()}, **fields)
+
     description = json.loads(archive.read(DESCRIPTION))
     if description["format"] != _FORMAT:
         raise ValueError(f"it has format {description['format']}, not {_FORMAT}")
-    tensors = {each["name"]: _read_tensor(each, get) for each in description["tensors"]}
-    nodes = tuple(_read_node(each, get) for each in description["nodes"])
+    tensors = {each["name"]: tensor(**each) for each in description["tensors"]}
+    nodes = tuple(node(**each) for each in description["nodes"])
     return Graph(tensors, nodes, tuple(description["inputs"]), tuple(description["outputs"]))
-
-
-def _read_tensor(fields: dict[str, Any], get: Callable[[str], Array]) -> Tensor:
-    return Tensor(
-        fields["name"],
-        tuple(fields["shape"]),
-        np.dtype(fields["dtype"]),
-        fields["quantization"] and Quantization.of(fields["quantization"]),
-        fields["data"] and get(fields["data"]),
-        fields["internal"],
-    )
-
-
-def _read_node(fields: dict[str, Any], get: Callable[[str], Array]) -> Node:
-    names = {key: tuple(fields[key]) for key in ("inputs", "outputs", "covers")}
-    arrays = {key: get(member) for key, member in fields["arrays"].items()}
-    values: dict[str, Any] = fields | names | {"arrays": arrays}
-    return Node(**values)

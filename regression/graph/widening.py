@@ -73,10 +73,10 @@ def marked(graph: Graph, names: Collection[str]) -> Graph:
 
 def platform_of(node: Node, platform: Platform) -> Platform:
     """The number format in which a node is lowered."""
-    return _sixteen_bits(platform) if node.attrs.get(WIDE) else platform
+    return sixteen_bits(platform) if node.attrs.get(WIDE) else platform
 
 
-def _sixteen_bits(platform: Platform) -> Platform:
+def sixteen_bits(platform: Platform) -> Platform:
     return dataclasses.replace(platform, activation_bits=16, weight_bits=16, symmetric=True)
 
 
@@ -100,7 +100,7 @@ def parameters(
         is_handed_over = computed.isdisjoint(names) and not read.isdisjoint(names)
         if (is_handed_over or not written.isdisjoint(names)) and chosen[names[0]].dtype.itemsize == 1:
             peak = min(_HEADROOM * _peak(unclipped[names[0]]), _MOST_GROWTH * _peak(chosen[names[0]]))
-            found |= dict.fromkeys(names, ranges.covering(-peak, peak, _sixteen_bits(platform)))
+            found |= dict.fromkeys(names, ranges.covering(-peak, peak, sixteen_bits(platform)))
     return found
 
 

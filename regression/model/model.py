@@ -16,6 +16,7 @@ from regression.core.build import Build, Parameters
 from regression.core.errors import SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.result import STAGES, Array, Quantization, Result, Tensors
+from regression.graph import store
 from regression.model import kernels
 from regression.model.interface import Interface, Specs
 from regression.model.options import Chip, ChipTable, ModelOptions, backend_keys
@@ -255,16 +256,19 @@ class Model:
 
     def integer_graph(self, scales: Mapping[str, Any] | None = None) -> Graph:
         """The model in the reference's arithmetic. `scales` are for tensors that the file leaves float."""
-        from regression.graph import lowering, widening
-
         parameters = {name: Quantization.of(each) for name, each in (scales or {}).items()}
 
-        def source() -> Graph:
-            return widening.marked(self.source_graph, self.force_int16)
+        def lower() -> Graph:
+            from regression.graph import lowering, widening
+
+            source = widening.marked(self.source_graph, self.force_int16)
+            return lowering.lower(source, self.number_format, parameters)
 
         if self.workspace.is_trial:
-            return lowering.lower(source(), self.number_format, parameters)
-        return lowering.cached(self.identity["model"], source, self.number_format, parameters)
+            return lower()
+        stated = {name: each.to_json() for name, each in parameters.items()}
+        key = cache.digest(self.identity["model"], self.number_format.to_json(), stated)
+        return store.cached("graph", key, lower)
 
     @property
     def kernels(self) -> dict[str, kernels.UserCode]:

@@ -15,9 +15,9 @@ import numpy as np
 
 from regression.core.errors import SettingsError
 from regression.core.progress import progress
+from regression.formats import numbers
 from regression.formats.dumps import index
 from regression.formats.dumps.pypto import PyptoDump, PyptoTensor
-from regression.formats.dumps.text import write_numbers
 
 # Shared by all workers. Decoding makes a piece up to 12 times larger: two nibbles to float32, and copies.
 _BYTES_IN_FLIGHT = 8 << 20
@@ -88,7 +88,7 @@ def _write_all(
                     values = piece.astype(dtype, copy=False)
                 output.write(values.data)
                 if text:
-                    write_numbers(folder / f"{file}.txt", values)
+                    numbers.append(folder / f"{file}.txt", values)
                 if stop.is_set():
                     return
                 with lock:

@@ -14,8 +14,8 @@ import numpy as np
 
 from regression.core.errors import SettingsError, suggest
 from regression.core.result import Array, Result
+from regression.formats import numbers
 from regression.formats.dumps import index
-from regression.formats.dumps.text import write_numbers
 
 FORMS = ("npz", "npy", "bin", "text")
 _LONGEST_STEM = 120
@@ -116,5 +116,5 @@ def _per_sample(folder: Path, name: str, values: Array) -> list[str]:
         if path.suffix == ".bin":
             sample.astype(sample.dtype.newbyteorder("<")).tofile(path)
         else:
-            write_numbers(path, sample)
+            numbers.append(path, sample)
     return files

@@ -18,9 +18,9 @@ import numpy as np
 from regression.core.errors import DataError
 from regression.core.files import natural_order
 from regression.core.result import Array, Quantization, Result
+from regression.formats import numbers
 from regression.formats.dumps import index
 from regression.formats.dumps.pypto import PyptoTensor, read_pypto
-from regression.formats.dumps.text import read_numbers
 from regression.formats.layouts.files import load_npy
 
 Form = Literal["stacked", "array", "numbers", "bytes"]
@@ -90,6 +90,14 @@ def _npy(path: Path) -> Array:
     return _array(path.read_bytes(), path)
 
 
+def _text(path: Path, kind: str | None) -> Array:
+    try:
+        return numbers.parse(numbers.words(path.read_bytes()), integers=kind == "fx" if kind else None)
+    except ValueError as error:
+        advice = " Name a file of real values *_fl.txt." if kind == "fx" else ""
+        raise DataError(f"{path} is not a list of numbers: {error}.{advice}") from None
+
+
 def _npz(path: Path) -> dict[str, Stored]:
     def load(member: zipfile.ZipInfo) -> Array:
         try:
@@ -120,8 +128,7 @@ def _file(path: Path, kind: str | None = None) -> Stored:
     if path.suffix == ".npy":
         return Stored(functools.partial(_npy, path), "array")
     if path.suffix == ".txt":
-        integers = {"fx": True, "fl": False}.get(kind or "")
-        return Stored(functools.partial(read_numbers, path, integers=integers), "numbers")
+        return Stored(functools.partial(_text, path, kind), "numbers")
     if kind == "fl":
         return Stored(functools.partial(np.fromfile, path, "<f4"), "numbers")
     return Stored(functools.partial(np.fromfile, path, np.uint8), "bytes")
@@ -245,11 +252,11 @@ def fit(stored: Stored, what: str, shape: tuple[int, ...], dtype: np.dtype[Any])
     return values.reshape(-1 if size else 1, *shape)
 
 
-def _narrowed(numbers: Array, dtype: np.dtype[Any]) -> Array:
+def _narrowed(values: Array, dtype: np.dtype[Any]) -> Array:
     """Text has no width. Integers take `dtype` where all fit it, and real values any float type."""
     if dtype.kind == "f":
-        return numbers.astype(dtype) if numbers.dtype.kind == "f" else numbers
-    if numbers.dtype.kind == "f":
-        return numbers
-    narrow = numbers.astype(dtype)
-    return narrow if np.array_equal(narrow, numbers) else numbers
+        return values.astype(dtype) if values.dtype.kind == "f" else values
+    if values.dtype.kind == "f":
+        return values
+    narrow = values.astype(dtype)
+    return narrow if np.array_equal(narrow, values) else values

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -30,9 +29,7 @@ from regression.graph.ops import (
 )
 from regression.graph.ops.base import Operator, Rescaling
 from regression.graph.ops.host import HostRunner
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 OPERATORS: dict[str, Callable[[Node, Graph], Operator]] = {
     "add": elementwise.Add,
@@ -68,6 +65,7 @@ OPERATORS: dict[str, Callable[[Node, Graph], Operator]] = {
     "table": table.LookupTable,
     "take": movement.Take,
 }
+_OWN_ROUNDING = (("softmax", "gemmlowp"), ("softmax", "tables"), ("average_pool", "divide"))
 
 
 def operator(node: Node, graph: Graph) -> Operator:
@@ -103,17 +101,14 @@ def run_host_float(
     return [to_real(values, graph.tensors[name]) for values, name in zip(outputs, node.outputs, strict=True)]
 
 
-def run_integer(node: Node, graph: Graph, inputs: Sequence[Array], streaming: bool = False) -> list[Array]:
+def run_integer(node: Node, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """An integer node's outputs. `inputs` has stacked samples for each of `node.inputs`; a constant, one.
 
-    A device node that remembers starts each sample afresh, unless `streaming` makes them one sequence.
+    A device node that remembers starts each sample afresh.
     """
     if node.on_host:
         return HostRunner(graph).run(node, inputs, max(map(len, inputs), default=1))
-    bound = operator(node, graph)
-    if streaming and isinstance(bound, recurrent.Recurrent):
-        return [bound.in_sequence(bound.integer_step, inputs[0], np.arange(len(inputs[0])))]
-    return [bound.integer(*inputs)]
+    return [operator(node, graph).integer(*inputs)]
 
 
 def macs(node: Node, graph: Graph) -> int:
@@ -151,11 +146,7 @@ def lower_node(node: Node, graph: Graph, platform: Platform) -> Node:
 
 def rounding_key(node: Node, graph: Graph) -> str | None:
     """The key of a chip's `rounding` table that governs an integer node, or None if no rule can change it."""
-    if node.on_host or (node.op, node.attrs.get("method")) in (
-        ("softmax", "gemmlowp"),
-        ("softmax", "tables"),
-        ("average_pool", "divide"),
-    ):
+    if node.on_host or (node.op, node.attrs.get("method")) in _OWN_ROUNDING:
         return None
     bound = operator(node, graph)
     return bound.rounding_key() if isinstance(bound, Rescaling) else None

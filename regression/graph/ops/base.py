@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,7 @@ from regression.core.errors import BuildError
 from regression.core.result import Array, Quantization
 from regression.graph import Graph, Node, Tensor
 from regression.graph.numerics import Rescaler, round_half_away, split_factor
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
-
-# Arrays that only a source node has.
-_SOURCE_ARRAYS = ("bias_scale",)
+from regression.graph.platforms import Platform
 
 
 class Operator(ABC):
@@ -65,7 +60,8 @@ class Operator(ABC):
         return None
 
     def changed(self, attrs: dict[str, Any] | None = None, **arrays: Array) -> Node:
-        kept = {key: array for key, array in self.arrays.items() if key not in _SOURCE_ARRAYS}
+        """The node with these entries, and without `bias_scale`, which only a source node has."""
+        kept = {key: array for key, array in self.arrays.items() if key != "bias_scale"}
         return dataclasses.replace(self.node, attrs={**self.attrs, **(attrs or {})}, arrays=kept | arrays)
 
     def clamp_codes(self) -> list[int]:
@@ -90,6 +86,14 @@ class Operator(ABC):
                 )
             codes.append(int(each[0]))
         return codes
+
+    def aligned(self, *inputs: Array) -> list[Array]:
+        """Stacked values in the output's rank, so that they broadcast."""
+        return [with_rank(each, len(self.output.shape)) for each in inputs]
+
+    def centered(self, *inputs: Array) -> list[Array]:
+        """Aligned codes less their zero points."""
+        return [centered(*each) for each in zip(self.aligned(*inputs), self.inputs, strict=True)]
 
     def shaped(self, values: Array) -> Array:
         """Stacked values in the output's shape."""

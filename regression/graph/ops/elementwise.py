@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from regression.core.result import Array
 from regression.graph import Node, Tensor
 from regression.graph.numerics import Rescaler
 from regression.graph.ops import weights as constants
-from regression.graph.ops.base import Operator, Rescaling, centered, scale, span, with_rank
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.ops.base import Operator, Rescaling, centered, scale, span
+from regression.graph.platforms import Platform
 
 # As in TFLite: how far the terms of a sum are shifted up, by the bytes of their codes.
 _HEADROOM = {1: 20, 2: 15}
@@ -28,12 +26,6 @@ class _Elementwise(Rescaling):
 
     def channel_axis(self, input_axis: int | None) -> int | None:
         return input_axis if self.input.shape == self.output.shape else None
-
-    def aligned(self, *inputs: Array) -> list[Array]:
-        return [with_rank(each, len(self.output.shape)) for each in inputs]
-
-    def centered(self, *inputs: Array) -> list[Array]:
-        return [centered(*each) for each in zip(self.aligned(*inputs), self.inputs, strict=True)]
 
 
 class Add(_Elementwise):
@@ -131,7 +123,7 @@ class Maximum(Operator):
     choose: ClassVar[np.ufunc] = np.maximum
 
     def real(self, *inputs: Array) -> Array:
-        return np.asarray(self.choose(*(with_rank(each, len(self.output.shape)) for each in inputs)))
+        return np.asarray(self.choose(*self.aligned(*inputs)))
 
     integer = real
 

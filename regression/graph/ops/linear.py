@@ -10,7 +10,7 @@ import itertools
 import math
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +30,7 @@ from regression.graph.ops.base import (
     zero_point,
 )
 from regression.graph.ops.windows import Geometry
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 # A convolution copies its windows a band of rows at a time, to stay within the processor's cache.
 _BAND_ELEMENTS = 1 << 18

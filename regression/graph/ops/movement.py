@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -13,9 +12,7 @@ from regression.core.result import Array
 from regression.graph import Node
 from regression.graph.numerics import divide_half_away, rescale
 from regression.graph.ops.base import Operator, Rescaling, centered, parameters, scale
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 _BLEND_ONE = 1024
 

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,7 @@ from regression.graph import Node
 from regression.graph.numerics import divide_half_away
 from regression.graph.ops.base import Operator, Rescaling, centered, scale, span, zero_point
 from regression.graph.ops.windows import Geometry
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 
 class _Pool(Operator):

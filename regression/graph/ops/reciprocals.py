@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from regression.core.result import Array
 from regression.graph import Node
 from regression.graph.numerics import split_factor, wrap
 from regression.graph.ops import gemmlowp
-from regression.graph.ops.base import Operator, centered, scale, with_rank, zero_point
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.ops.base import Operator, centered, scale, zero_point
+from regression.graph.platforms import Platform
 
 # Rsqrt holds its root in Q20, and an L2 normalisation writes Q7.
 _ROOT_BITS, _UNIT_BITS = 20, 7
@@ -61,12 +57,9 @@ class Rsqrt(Operator):
 class Div(Operator):
     """The quotient of two 8-bit tensors."""
 
-    def _aligned(self, *inputs: Array) -> list[Array]:
-        return [with_rank(each, len(self.output.shape)) for each in inputs]
-
     def real(self, *inputs: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(np.nan_to_num(np.divide(*self._aligned(*inputs))))
+            return np.asarray(np.nan_to_num(np.divide(*self.aligned(*inputs))))
 
     def lower(self, platform: Platform) -> Node:
         above, below, step = map(scale, (*self.inputs, self.output))
@@ -74,7 +67,7 @@ class Div(Operator):
         return self.changed({"clamp": self.clamp_codes()}, multiplier=multiplier, shift=shift)
 
     def integer(self, *inputs: Array) -> Array:
-        above, below = (centered(*each) for each in zip(self._aligned(*inputs), self.inputs, strict=True))
+        above, below = self.centered(*inputs)
         above, below = np.where(below < 0, -above, above), np.abs(below)
         length = gemmlowp.bit_length(below)
         reciprocal = gemmlowp.one_over_one_plus((below << (32 - length)) - (1 << 31))

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from regression.graph import Graph, Node
 from regression.graph.numerics import Rescaler, split_factor, wrap
 from regression.graph.ops import sigmoid
 from regression.graph.ops.base import Rescaling, centered, scale
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 State = list[Array]
 """Codes less their zero point, or real values. Either way a fresh state is all zeros."""

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from regression.core.result import Array
 from regression.graph import Node
 from regression.graph.ops.base import Operator, scale
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 _ENTRIES_PER_UNIT = 24
 _LAST = 255

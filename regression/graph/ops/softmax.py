@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from decimal import Context, Decimal
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +13,7 @@ from regression.graph.numerics import rescale, round_half_away, split_factor
 from regression.graph.ops import gemmlowp
 from regression.graph.ops.base import Operator, Rescaling, scale, zero_point
 from regression.graph.ops.table import look_up
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 # gemmlowp holds differences in Q5.26 and the sum of their exponentials in Q12.19.
 _DIFFERENCE_BITS, _SUM_BITS = 5, 12

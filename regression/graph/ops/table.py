@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from regression.core.result import Array
 from regression.graph import Node
 from regression.graph.ops.base import Operator, scale, zero_point
-
-if TYPE_CHECKING:
-    from regression.graph.platforms import Platform
+from regression.graph.platforms import Platform
 
 # A table of 16-bit inputs is the smallest of these that interpolates closely enough, else complete.
 _STEP_BITS = (7, 6, 5, 4, 3)

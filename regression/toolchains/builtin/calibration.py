@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
@@ -15,6 +14,7 @@ from regression.graph.ops.execute import float_batches
 from regression.graph.platforms import Platform
 from regression.graph.sharing import Group
 from regression.graph.visibility import Visibility
+from regression.graph.widening import sixteen_bits
 from regression.samples import SampleSet
 
 METHODS = ("minmax", "percentile", "mse")
@@ -60,7 +60,6 @@ def _parameters(
     graph: Graph, observed: _Ranges, probabilities: set[Group], platform: Platform
 ) -> dict[str, Quantization]:
     """From the last tensor to the first, since a table's step decides how much of its input it can see."""
-    sixteen_bits = dataclasses.replace(platform, activation_bits=16, symmetric=True)
     wide = {node.outputs[0] for node in graph.nodes if node.attrs.get("wide_result")}
     visibility = Visibility(graph)
     for group, (low, high) in reversed(observed.items()):
@@ -72,7 +71,7 @@ def _parameters(
             if 2 * np.ptp(seen) <= high.max() - low.min():
                 low, high = np.maximum(low, np.min(seen)), np.minimum(high, np.max(seen))
             high = np.maximum(high, _LEAST_CHANNEL_SHARE * np.maximum(-low, high).max()) if low.ndim else high
-            codes = sixteen_bits if wide.issuperset(group.names) else platform
+            codes = sixteen_bits(platform) if wide.issuperset(group.names) else platform
             parameters = ranges.covering(low, high, codes, group.axis)
         visibility.parameters.update(dict.fromkeys(group.names, parameters))
     return {name: visibility.parameters[name] for group in observed for name in group.names}

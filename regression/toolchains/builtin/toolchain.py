@@ -16,14 +16,11 @@ from regression.core.errors import BuildError, SettingsError, StageSkippedError
 from regression.core.ir import Graph
 from regression.core.progress import progress
 from regression.core.result import Quantization
-from regression.graph import widening
-from regression.graph.lowering import needs_calibration
 from regression.graph.segments import segments
 from regression.model import Model
 from regression.model.contract import Toolchain
 from regression.samples import SampleSet
 
-_READERS = ("onnx", "onnxruntime", "ai-edge-litert")
 _CHOICES = [
     {"weight_rounding": "balanced"},
     *({"calibration_method": method} for method in ("minmax", "mse", "percentile")),
@@ -42,6 +39,7 @@ def _to_json(parameters: Parameters) -> dict[str, object]:
 
 
 def _calibrate(model: Model, method: str) -> Parameters:
+    from regression.graph.lowering import needs_calibration
     from regression.toolchains.builtin.calibration import calibrate
 
     if not needs_calibration(model.source_graph):
@@ -68,9 +66,9 @@ def _calibrated(model: Model, method: str) -> Parameters:
             parameters = _calibrate(model, method)
         (folder / "parameters.json").write_text(json.dumps(_to_json(parameters)), encoding="utf-8")
 
-    samples, tools = SampleSet.of(model.calibration).fingerprint, versions.installed(*_READERS)
+    samples = SampleSet.of(model.calibration).fingerprint
     key = cache.digest(
-        model.source_digest, model.identity["platform"], samples, method, tools, versions.environment()
+        model.source_digest, model.identity["platform"], samples, method, versions.environment()
     )
     stored = json.loads((cache.entry("calibration", key, make) / "parameters.json").read_bytes())
     return {name: Quantization.of(each) for name, each in stored.items()}
@@ -80,6 +78,8 @@ def _parameters(model: Model) -> Parameters:
     chosen = _calibrated(model, model.calibration_method)
     if not model.force_int16:
         return chosen
+    from regression.graph import widening
+
     graph = widening.marked(model.source_graph, model.force_int16)
     return widening.parameters(graph, model.number_format, model.state, chosen, _calibrated(model, "minmax"))
 
@@ -119,7 +119,7 @@ class _Build(Build):
             self._key,
             name,
             {node: dataclasses.asdict(code) for node, code in kernels.items()},
-            versions.installed("apache-tvm", *_READERS),
+            versions.installed("apache-tvm"),
             [templating.BUILT_IN / folder for folder in ("codegen", "mlf", "program")],
         )
         return cache.entry("archive", key, make) / "model.tar"

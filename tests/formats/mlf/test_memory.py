@@ -26,4 +26,4 @@ def test_blocks_that_are_live_together_never_overlap(seed):
 def test_a_chain_needs_only_its_busiest_step():
     sizes = [64, 256, 128, 320, 16, 32]
 
-    assert pack([Block(size, step, step + 1) for step, size in enumerate(sizes)]).size == 128 + 320
+    assert pack([Block(size, step, step + 1) for step, size in enumerate(sizes)])[1] == 128 + 320

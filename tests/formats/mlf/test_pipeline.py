@@ -70,7 +70,7 @@ def chain(user=None):
     ]
     calls = (
         Call("add", ("x", "w"), ("first",)),
-        Call("add", ("view", "w"), ("second",), "middle", user),
+        Call("add", ("view", "w"), ("second",), "middle", user, ("view", "w") if user else ()),
         Call("add", ("second", "w"), ("y",)),
     )
     return ModulePlan("default", {value.name: value for value in values}, ("x",), ("y",), calls, {"add": add})

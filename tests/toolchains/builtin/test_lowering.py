@@ -91,9 +91,9 @@ def normalised_rows(names=("x", "squares")):
 
 def test_temporaries_lie_in_scratch_under_any_name(tmp_path):
     function = normalised_rows(("int", "scratch /* é */"))
-    lowered = lowering.lower("f", function)
-    assert lowered.workspace_bytes == 4 * 300 * 4
-    assert "[1200]" not in lowered.source
+    source, workspaces = lowering.lower_c({"f": function})
+    assert workspaces == {"f": 4 * 300 * 4}
+    assert b"[1200]" not in source
 
     x = np.random.default_rng(0).integers(-999, 999, (4, 300), np.int32)
     expected = {"f": (x * x).max(axis=1, keepdims=True) - x * x}
@@ -114,4 +114,4 @@ def test_a_function_with_no_plain_form_is_refused(shape, dtype, reason):
     x = te.placeholder((tirx.Var(shape, "int64") if shape == "n" else shape,), dtype, "x")
     function = te.create_prim_func([x, te.compute(x.shape, lambda i: x[i] + x[i])])
     with pytest.raises(UnsupportedInModelLibraryFormatError, match=f"Function twice .*{reason}"):
-        lowering.lower("twice", function)
+        lowering.lower_c({"twice": function})

@@ -14,7 +14,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from regression.toolchains.builtin.codegen.prelude import HELPER_PREFIX
+HELPER_PREFIX = "tvmgen_op_"
+"""Of the functions in `templates/codegen`."""
 
 
 def dtype_of(expression: Any) -> str:

@@ -10,11 +10,10 @@ from typing import Any
 
 from regression.core import templating
 from regression.core.errors import SettingsError, UnsupportedInModelLibraryFormatError, suggest
-from regression.core.progress import progress
-from regression.formats.mlf import csource, dtypes, files, params, porting, schema
+from regression.formats.mlf import csource, files, params, porting, schema
 from regression.toolchains.builtin.codegen import graph_executor, lowering, routine, targets, user_files
 from regression.toolchains.builtin.codegen.plan import ModulePlan, Value
-from regression.toolchains.builtin.codegen.routine import CompiledKernel, size_of
+from regression.toolchains.builtin.codegen.routine import CompiledKernel, Routine
 
 _HOST = "codegen/host"
 _CPU = 1
@@ -59,14 +58,14 @@ class ArchiveOptions:
         return self.interface if self.executor == "aot" else "graph"
 
 
-def write_archive(plans: Sequence[ModulePlan], path: Path, **options: Any) -> None:
-    """Write one module for each plan. The keywords are the fields of `ArchiveOptions`."""
-    chosen = ArchiveOptions(**options)
+def write_archive(plans: Sequence[ModulePlan], path: Path, options: ArchiveOptions | None = None) -> None:
+    """Write one module for each plan."""
+    chosen = options or ArchiveOptions()
     _check(plans, chosen)
     date = files.export_time()
     modules = [_Module(plan, chosen) for plan in plans]
-    users = user_files.collect((c.user for plan in plans for c in plan.calls if c.user), plans[0].name)
-    found = dict(users.files)
+    users = (call.user for plan in plans for call in plan.calls if call.user)
+    found, user_sources = user_files.collect(users, plans[0].name)
     # A program can have only one system library, so the first module lists the functions of all.
     table = [symbol for module in modules for symbol in module.packed]
     for module in modules:
@@ -80,7 +79,7 @@ def write_archive(plans: Sequence[ModulePlan], path: Path, **options: Any) -> No
     nested = chosen.version == 7 and chosen.style == "full-model"
     metadata = {"modules": described} if nested else described[plans[0].name]
     found[files.METADATA] = schema.dump_json({"version": chosen.version, **metadata})
-    sidecar = schema.Sidecar(modules=[module.interface() for module in modules], user_sources=users.sources)
+    sidecar = schema.Sidecar(modules=[module.interface() for module in modules], user_sources=user_sources)
     found[schema.SIDECAR] = schema.dump_json(sidecar.model_dump(exclude_defaults=True))
     files.save(found, Path(path), date)
 
@@ -106,11 +105,6 @@ def _check(plans: Sequence[ModulePlan], options: ArchiveOptions) -> None:
             raise SettingsError(
                 f"The module name {plan.name!r} becomes part of C names. Use letters, digits and underscores."
             )
-        for value in plan.values.values():
-            if value.dtype.name not in dtypes.NAMES:
-                raise UnsupportedInModelLibraryFormatError(
-                    f"Tensor {value.name!r} is {value.dtype}, which the format has no type for."
-                )
     if len({plan.name.lower() for plan in plans}) < len(plans):
         raise SettingsError("Module names are lower-cased in C, so they must differ in more than case.")
 
@@ -123,12 +117,14 @@ class _Module:
         self._prefix = f"tvmgen_{plan.name.lower()}"
         self._is_aot = options.convention in ("c", "packed")
         self._kernels, self._library = self._lower()
-        self._main = routine.build(plan, self._kernels) if self._is_aot else None
-        self._graph = graph_executor.describe(plan, self._prefix) if options.convention == "graph" else None
+        self._main = Routine(plan, self._kernels) if self._is_aot else None
+        self._graph = (
+            graph_executor.GraphWriter(plan, self._prefix) if options.convention == "graph" else None
+        )
         singles = self._graph.functions if self._graph else {}
         if options.convention == "operator":
             singles = {str(call.function): graph_executor.alone(plan, call) for call in plan.calls}
-        self.packed = {name: (each, routine.build(each, self._kernels)) for name, each in singles.items()}
+        self.packed = {name: (each, Routine(each, self._kernels)) for name, each in singles.items()}
 
     def _lower(self) -> tuple[dict[str, CompiledKernel], bytes]:
         # Where a packed function takes the public name, the kernel behind it needs another.
@@ -139,13 +135,7 @@ class _Module:
         if self._options.kind == "llvm" and functions:
             library, workspaces = lowering.lower_llvm(functions, targets.llvm(self._options.target))
         else:
-            lowered = {}
-            with progress("generating C", len(functions), "kernel") as advance:
-                for symbol, function in functions.items():
-                    lowered[symbol] = lowering.lower(symbol, function)
-                    advance(1)
-            workspaces = {symbol: each.workspace_bytes for symbol, each in lowered.items()}
-            library = "\n".join([lowering.PRELUDE, *(each.source for each in lowered.values())]).encode()
+            library, workspaces = lowering.lower_c(functions)
         return {name: CompiledKernel(symbol, workspaces[symbol]) for name, symbol in symbols.items()}, library
 
     def files(self, table: Sequence[str]) -> dict[str, bytes]:
@@ -171,7 +161,7 @@ class _Module:
         plan = self.plan
         members = csource.identifiers([*plan.inputs, *plan.outputs], taken=["workspace"])
         ports = [
-            {"member": member, "name": csource.string(value.name), "value": value, "size": size_of(value)}
+            {"member": member, "name": csource.string(value.name), "value": value}
             for member, value in zip(members, self._values(*plan.inputs, *plan.outputs), strict=True)
         ]
         inputs, outputs = ports[: len(plan.inputs)], ports[len(plan.inputs) :]
@@ -205,7 +195,7 @@ class _Module:
             if routine.is_generated(call):
                 counts[self._kernels[str(call.function)].symbol] = len(call.inputs) + len(call.outputs) + 1
             if call.user:
-                count = len(routine.user_inputs(call)) + len(call.outputs) + 1
+                count = len(call.user_inputs) + len(call.outputs) + 1
                 if counts.setdefault(call.user.symbol, count) != count:
                     raise SettingsError(
                         f"Kernel {call.user.symbol} would take {count} arguments at node {call.node!r} and "
@@ -240,7 +230,7 @@ class _Module:
     def _arguments(self) -> dict[str, Any]:
         return {
             str(call.function): [
-                {"input_binding": v.name, "dtype": v.dtype.name, "shape": v.shape, "size_bytes": size_of(v)}
+                {"input_binding": v.name, "dtype": v.dtype.name, "shape": v.shape, "size_bytes": v.nbytes}
                 for v in self._values(*call.inputs, *call.outputs)
             ]
             for call in self.plan.calls
@@ -266,11 +256,11 @@ class _Module:
             "device": _CPU,
             "workspace_size_bytes": workspace,
             "constants_size_bytes": sum(data.nbytes for data in constants.values()),
-            "io_size_bytes": sum(size_of(value) for values in sides.values() for value in values),
+            "io_size_bytes": sum(value.nbytes for values in sides.values() for value in values),
         }
         if self._options.version == 7:
             for side, values in sides.items():
-                main[side] = {v.name: {"dtype": v.dtype.name, "size": size_of(v)} for v in values}
+                main[side] = {v.name: {"dtype": v.dtype.name, "size": v.nbytes} for v in values}
         operators = [
             {"function_name": symbol, "workspace": [{"device": _CPU, "workspace_size_bytes": size}]}
             for symbol, size in functions.items()

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from regression.core.result import Array
 from regression.formats.mlf.schema import NO_OPERATION
 from regression.toolchains.builtin.codegen.plan import Call, ModulePlan
-from regression.toolchains.builtin.codegen.routine import reads, root, size_of
-
-
-class ExecutorFiles(NamedTuple):
-    """`functions` holds the plan of each packed function, whose arguments are its inputs, then outputs."""
-
-    graph: dict[str, Any]
-    parameters: dict[str, Array]
-    functions: dict[str, ModulePlan]
-    sids: list[dict[str, Any]]
-    workspace_bytes: int
+from regression.toolchains.builtin.codegen.routine import reads
 
 
 def alone(plan: ModulePlan, call: Call) -> ModulePlan:
@@ -38,12 +28,12 @@ def alone(plan: ModulePlan, call: Call) -> ModulePlan:
     return ModulePlan(plan.name, values, inputs, call.outputs, (call,))
 
 
-def describe(plan: ModulePlan, prefix: str) -> ExecutorFiles:
-    return _GraphWriter(plan, prefix).files()
+class GraphWriter:
+    """Gives the `graph`, its `parameters`, its `sids` and the `workspace_bytes` that those need.
 
-
-class _GraphWriter:
-    """`_at` gives each value's `[node, output, version]`, and `_storage` its storage id."""
+    `functions` holds the plan of each packed function, whose arguments are its inputs, then outputs.
+    `_at` gives each value's `[node, output, version]`, and `_storage` its storage id.
+    """
 
     def __init__(self, plan: ModulePlan, prefix: str) -> None:
         self._plan, self._prefix = plan, prefix
@@ -52,26 +42,23 @@ class _GraphWriter:
         self._at: dict[str, list[int]] = {}
         self._entries: list[str] = []
         self._storage: dict[str, int] = {}
-        self._sids: list[dict[str, Any]] = []
+        self.sids: list[dict[str, Any]] = []
         self._free: list[int] = []
-        self._parameters: dict[str, Array] = {}
-        self._functions: dict[str, ModulePlan] = {}
-
-    def files(self) -> ExecutorFiles:
-        plan = self._plan
-        kept = {root(plan, name) for name in plan.outputs}
-        last = {root(plan, n): step for step, c in enumerate(plan.calls) for n in (*c.outputs, *reads(c))}
+        self.parameters: dict[str, Array] = {}
+        self.functions: dict[str, ModulePlan] = {}
+        kept = {plan.root(name) for name in plan.outputs}
+        last = {plan.root(n): step for step, c in enumerate(plan.calls) for n in (*c.outputs, *reads(c))}
         for name in plan.inputs:
             self._argument(name, name)
         for step, call in enumerate(plan.calls):
             self._call(step, call, kept)
-            for name in dict.fromkeys(root(plan, each) for each in (*reads(call), *call.outputs)):
+            for name in dict.fromkeys(plan.root(each) for each in (*reads(call), *call.outputs)):
                 sid = self._storage[name]
-                if last[name] == step and name not in kept and "input_binding" not in self._sids[sid]:
+                if last[name] == step and name not in kept and "input_binding" not in self.sids[sid]:
                     self._free.append(sid)
         heads = [self._reference(name) for name in plan.outputs]
         values = [plan.values[name] for name in self._entries]
-        graph = {
+        self.graph = {
             "nodes": self._nodes,
             "arg_nodes": [index for index, node in enumerate(self._nodes) if node["op"] == "null"],
             "heads": heads,
@@ -84,9 +71,8 @@ class _GraphWriter:
             },
         }
         outputs = {self._storage[name] for name in kept}
-        own = [s for s in self._sids if "input_binding" not in s and s["storage_id"] not in outputs]
-        workspace = sum(each["size_bytes"] for each in own)
-        return ExecutorFiles(graph, self._parameters, self._functions, self._sids, workspace)
+        own = [s for s in self.sids if "input_binding" not in s and s["storage_id"] not in outputs]
+        self.workspace_bytes: int = sum(each["size_bytes"] for each in own)
 
     def _add(self, node: dict[str, Any], outputs: Mapping[str, int]) -> None:
         for index, (name, sid) in enumerate(outputs.items()):
@@ -101,9 +87,9 @@ class _GraphWriter:
         self._add({"op": "tvm_op", "name": function, "attrs": attributes, "inputs": inputs}, outputs)
 
     def _new_storage(self, name: str, **binding: str) -> int:
-        size = size_of(self._plan.values[name])
-        self._sids.append({"storage_id": len(self._sids), "size_bytes": size, **binding})
-        return len(self._sids) - 1
+        size = self._plan.values[name].nbytes
+        self.sids.append({"storage_id": len(self.sids), "size_bytes": size, **binding})
+        return len(self.sids) - 1
 
     def _argument(self, name: str, binding: str) -> None:
         sid = self._new_storage(name, input_binding=binding)
@@ -119,10 +105,10 @@ class _GraphWriter:
                 self._operator(NO_OPERATION, [source], {name: self._storage[value.alias]})
         elif name not in self._at:
             assert value.data is not None, f"{name} is read before it is written"
-            binding = f"p{len(self._parameters)}"
+            binding = f"p{len(self.parameters)}"
             while binding in self._plan.inputs:
                 binding += "_"
-            self._parameters[binding] = value.data.astype(value.dtype, copy=False).reshape(value.shape)
+            self.parameters[binding] = value.data.astype(value.dtype, copy=False).reshape(value.shape)
             self._argument(name, binding)
         return self._at[name]
 
@@ -130,17 +116,17 @@ class _GraphWriter:
         """The smallest free buffer that is large enough, or else the largest one, grown."""
         if not self._free:
             return self._new_storage(name)
-        size = size_of(self._plan.values[name])
-        spare = {sid: self._sids[sid]["size_bytes"] - size for sid in self._free}
+        size = self._plan.values[name].nbytes
+        spare = {sid: self.sids[sid]["size_bytes"] - size for sid in self._free}
         sid = min(spare, key=lambda each: (spare[each] < 0, abs(spare[each])))
         self._free.remove(sid)
-        self._sids[sid]["size_bytes"] = size + max(spare[sid], 0)
+        self.sids[sid]["size_bytes"] = size + max(spare[sid], 0)
         return sid
 
     def _call(self, step: int, call: Call, kept: set[str]) -> None:
         single = alone(self._plan, call)
         function = f"{self._prefix}_{f'{call.user.symbol}_call{step}' if call.user else call.function}"
-        self._functions.setdefault(function, single)
+        self.functions.setdefault(function, single)
         inputs = [self._reference(name) for name in (single.inputs if call.user else call.inputs)]
         outputs = {n: self._new_storage(n) if n in kept else self._reused_storage(n) for n in call.outputs}
         self._operator(function, inputs, outputs)

@@ -8,14 +8,13 @@ from typing import Any
 
 import tvm_ffi
 
-from regression.core.errors import BuildError
 from regression.core.ir import Graph, Node
 from regression.core.progress import progress
 from regression.core.result import Array
 from regression.graph.segments import Segment, segments
 from regression.model.kernels import UserCode
 from regression.toolchains.builtin.codegen import user_kernels
-from regression.toolchains.builtin.codegen.kernels import KERNELS, Writer
+from regression.toolchains.builtin.codegen.kernels import KERNELS
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel, layout_of
 from regression.toolchains.builtin.codegen.plan import STATE, Call, ModulePlan, Value
 
@@ -47,17 +46,14 @@ class Planner:
         self._names: dict[Any, str] = {}
         self._text: list[str] = []
 
-    def add(self, node: Node, writer: Writer | None = None, user: UserCode | None = None) -> None:
-        writer = writer or KERNELS.get(node.op)
-        if writer is None:
-            raise BuildError(f"Node {node.name!r} is a {node.op}, for which there is no integer kernel.")
+    def add(self, node: Node, user: UserCode | None = None) -> None:
         (output,) = node.outputs
         sources = [self._values.setdefault(name, self._value(name)) for name in node.inputs]
         if user:
             sources = [self._row_major(node, source) for source in sources]
         pinned = user is not None or output in self._segment.outputs
         kernel = Kernel(node, sources, replace(self._value(output), traced=True), pinned=pinned)
-        writer(kernel)
+        KERNELS[node.op](kernel)
         self._values[output] = kernel.result
         self._text.append(_describe(node, kernel.result))
         if kernel.result.alias is not None:
@@ -79,8 +75,7 @@ class Planner:
         )
 
     def _value(self, name: str) -> Value:
-        tensor = self._graph.tensors[name]
-        return Value(name, tensor.shape, tensor.dtype, tensor.data, quantization=tensor.quantization)
+        return Value(**vars(self._graph.tensors[name]))
 
     def _unused_name(self, name: str) -> str:
         while name in self._values or name in self._graph.tensors:
@@ -92,7 +87,7 @@ class Planner:
         if role.startswith(STATE):
             self._values[name] = Value(name, data.shape, data.dtype, reset_byte=data.tobytes()[0])
         else:
-            self._values[name] = Value(name, data.shape, data.dtype, data)
+            self._values[name] = Value(name, data.shape, data.dtype, data=data)
         return name
 
     def _call(self, kernel: Kernel, stem: str) -> Call:
@@ -107,9 +102,7 @@ class Planner:
         """A user's kernel sees tensors as the model file has them."""
         if layout_of(source).is_row_major:
             return source
-        copy = Value(
-            self._unused_name(source.name), source.shape, source.dtype, quantization=source.quantization
-        )
+        copy = Value(self._unused_name(source.name), source.shape, source.dtype, source.quantization)
         kernel = Kernel(node, [source], copy, pinned=True)
         KERNELS["reshape"](kernel)
         self._values[copy.name] = copy

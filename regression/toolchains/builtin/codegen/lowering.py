@@ -13,25 +13,27 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from regression.core import templating
 from regression.core.errors import UnsupportedInModelLibraryFormatError
+from regression.core.progress import progress
+from regression.formats.mlf.csource import aligned
 from regression.toolchains.builtin.codegen import c_semantics
-from regression.toolchains.builtin.codegen.prelude import HELPER_PREFIX, PRELUDE
-
-__all__ = ["FLAT", "IN_SCRATCH", "PRELUDE", "Lowered", "lower", "lower_llvm"]
+from regression.toolchains.builtin.codegen.c_semantics import HELPER_PREFIX
 
 FLAT = "regression.flat"
 """Marks a function whose buffers are flat, whose loops are final and whose arithmetic cannot overflow."""
 IN_SCRATCH = "regression.in_scratch"
 """Marks an allocation that needs the alignment of `scratch`, however small it is."""
 
-_ALIGNMENT = 16
+# The C that stands before the functions, from `templates/codegen`. Each part uses those before it.
+_PRELUDE = ("scalars.h", "products.h", "bytes.h", "helium.h")
 # Compilers keep arrays this small in registers.
 _STACK_BYTES = 32
 _C_TYPES = re.compile(r"bool|u?int(8|16|32|64)|float(32|64)")
@@ -39,22 +41,22 @@ _DEFINITION = re.compile(r"^ +\w+\*? (\w+) = .*;$", re.MULTILINE)
 _SHORT_LOOP = re.compile(r"for \(int32_t \w+ = 0; \w+ < (\d+); \+\+\w+\) \{\n.*;\n *\}")
 
 
-class Lowered(NamedTuple):
-    source: str
-    workspace_bytes: int
-
-
-def lower(name: str, function: Any) -> Lowered:
-    """The function's C, to be placed after `PRELUDE`."""
-    target = tvm.target.Target("c")
-    with _refusals(name):
-        plain, workspace = _plain(name, function, target)
-        body = plain.body
-        if FLAT not in function.attrs:
-            body = c_semantics.without_undefined_behaviour(body)
-        module = tvm.IRModule({name: plain.with_body(c_semantics.printable(body))})
-        source = tvm.get_global_func("target.build.c")(module, target).inspect_source()
-    return Lowered(_freestanding(name, source), workspace)
+def lower_c(functions: Mapping[str, Any]) -> tuple[bytes, dict[str, int]]:
+    """One C file with every function, and each one's workspace."""
+    target, workspaces = tvm.target.Target("c"), {}
+    parts = [templating.find(f"codegen/{name}").read_text(encoding="utf-8") for name in _PRELUDE]
+    with progress("generating C", len(functions), "kernel") as advance:
+        for name, function in functions.items():
+            with _refusals(name):
+                plain, workspaces[name] = _plain(name, function, target)
+                body = plain.body
+                if FLAT not in function.attrs:
+                    body = c_semantics.without_undefined_behaviour(body)
+                module = tvm.IRModule({name: plain.with_body(c_semantics.printable(body))})
+                source = tvm.get_global_func("target.build.c")(module, target).inspect_source()
+            parts.append(_freestanding(name, source))
+            advance(1)
+    return "\n".join(parts).encode(), workspaces
 
 
 def lower_llvm(functions: Mapping[str, Any], target: Any) -> tuple[bytes, dict[str, int]]:
@@ -174,7 +176,7 @@ def _into_scratch(body: Any, scratch: Any) -> tuple[Any, int]:
         buffer = allocation.buffer
         if _size(buffer) <= _STACK_BYTES and IN_SCRATCH not in allocation.annotations:
             return allocation
-        start = -(-end // _ALIGNMENT) * _ALIGNMENT
+        start = aligned(end)
         end = start + _size(buffer)
         pointer = tirx.Var(buffer.name, tirx.buffer_data_pointer_type(buffer))
         address = tvm.ir.Call(

@@ -18,11 +18,6 @@ class Block(NamedTuple):
     last: int
 
 
-class Packing(NamedTuple):
-    offsets: list[int]
-    size: int
-
-
 # No one order is best for every graph: largest first suits branches, and execution order suits chains.
 _ORDERS: tuple[Callable[[Block], tuple[int, ...]], ...] = (
     lambda block: (-block.size, block.first),
@@ -32,35 +27,16 @@ _ORDERS: tuple[Callable[[Block], tuple[int, ...]], ...] = (
 )
 
 
-def pack(blocks: Sequence[Block]) -> Packing:
-    """Aligned offsets at which no two blocks that are live together overlap."""
-    floor = _busiest_moment(blocks)
-    best = None
-    for order in _ORDERS:
-        packing = _first_fit(blocks, sorted(range(len(blocks)), key=lambda index: order(blocks[index])))
-        if best is None or packing.size < best.size:
-            best = packing
-        if best.size <= floor:
-            break
-    assert best is not None
-    return best
+def pack(blocks: Sequence[Block]) -> tuple[list[int], int]:
+    """Aligned offsets at which no two blocks that are live together overlap, and the size of them all."""
+    return min((_first_fit(blocks, order) for order in _ORDERS), key=lambda packing: packing[1])
 
 
-def _busiest_moment(blocks: Sequence[Block]) -> int:
-    """No packing is smaller than this."""
-    changes = sorted([(b.first, b.size) for b in blocks] + [(b.last + 1, -b.size) for b in blocks])
-    live = peak = 0
-    for _, change in changes:
-        live += change
-        peak = max(peak, live)
-    return peak
-
-
-def _first_fit(blocks: Sequence[Block], order: Sequence[int]) -> Packing:
+def _first_fit(blocks: Sequence[Block], order: Callable[[Block], tuple[int, ...]]) -> tuple[list[int], int]:
     offsets = [0] * len(blocks)
     _, firsts, lasts = np.array(blocks, np.int64).reshape(-1, 3).T
     placed = np.zeros(len(blocks), bool)
-    for index in order:
+    for index in sorted(range(len(blocks)), key=lambda index: order(blocks[index])):
         size, first, last = blocks[index]
         offset, live = 0, np.flatnonzero(placed & (firsts <= last) & (first <= lasts)).tolist()
         for start, length in sorted((offsets[each], blocks[each].size) for each in live):
@@ -69,4 +45,4 @@ def _first_fit(blocks: Sequence[Block], order: Sequence[int]) -> Packing:
             offset = max(offset, aligned(start + length))
         offsets[index], placed[index] = offset, True
     ends = (offset + block.size for offset, block in zip(offsets, blocks, strict=True) if block.size)
-    return Packing(offsets, max(ends, default=0))
+    return offsets, max(ends, default=0)

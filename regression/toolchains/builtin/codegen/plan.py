@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from regression.core.result import Array, Quantization
+from regression.core.ir import Tensor
 from regression.model.kernels import UserCode
 
 STATE = "state_"
@@ -16,30 +14,33 @@ STATE = "state_"
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
-    """A buffer. `data` makes it a constant, and `alias` a view of another value's bytes.
+class Value(Tensor):
+    """A tensor's buffer. `alias` makes it a view of another value's bytes.
 
     `order` lists the axes as stored when that is not row-major; inputs and outputs never have one.
     A `traced` value is shown to the trace callback once it is computed.
     With a `reset_byte` it is a state: it lasts from one run to the next, and a reset fills it with that byte.
     """
 
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    data: Array | None = None
     alias: str | None = None
     order: tuple[int, ...] | None = None
     traced: bool = False
-    quantization: Quantization | None = None
     reset_byte: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+
+def zero_point_of(tensor: Tensor) -> int:
+    return int(tensor.quantization.zero_point.flat[0]) if tensor.quantization else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
     """One kernel run: `function(*inputs, *outputs)`, where `function` is a key of `ModulePlan.functions`.
 
-    With `user`, that code is called on `user_inputs` (default: `inputs`) and `outputs` instead. `function`
+    With `user`, that code is called on `user_inputs` and `outputs` instead. `function`
     may be None only when `user` applies to every stage.
     """
 
@@ -48,7 +49,7 @@ class Call:
     outputs: tuple[str, ...]
     node: str = ""
     user: UserCode | None = None
-    user_inputs: tuple[str, ...] | None = None
+    user_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +63,9 @@ class ModulePlan:
     calls: tuple[Call, ...]
     functions: Mapping[str, Any] = field(default_factory=dict)
     text: str = ""
+
+    def root(self, name: str) -> str:
+        """The value that owns the bytes of this one."""
+        while (alias := self.values[name].alias) is not None:
+            name = alias
+        return name

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from regression.core.result import Array
 from regression.formats.mlf import csource
 from regression.model.kernels import UserCode
 from regression.toolchains.builtin.codegen import memory, user_files
-from regression.toolchains.builtin.codegen.plan import Call, ModulePlan, Value
+from regression.toolchains.builtin.codegen.plan import Call, ModulePlan
 
 GUARD_BYTES = 32
 
@@ -22,32 +20,6 @@ class CompiledKernel(NamedTuple):
     workspace_bytes: int
 
 
-@dataclass(frozen=True)
-class Routine:
-    """`traced` lists values by the index that the trace callback is given. `resets` fill the states."""
-
-    statements: list[str]
-    workspace_bytes: int
-    constants: dict[str, Array]
-    traced: list[Value]
-    resets: list[str]
-
-
-def size_of(value: Value) -> int:
-    return math.prod(value.shape) * value.dtype.itemsize
-
-
-def root(plan: ModulePlan, name: str) -> str:
-    """The value that owns the bytes of this one."""
-    while (alias := plan.values[name].alias) is not None:
-        name = alias
-    return name
-
-
-def user_inputs(call: Call) -> tuple[str, ...]:
-    return call.inputs if call.user_inputs is None else call.user_inputs
-
-
 def is_generated(call: Call) -> bool:
     """Whether the generated function runs in any stage."""
     return call.user is None or user_files.condition(call.user.stages) is not None
@@ -55,19 +27,14 @@ def is_generated(call: Call) -> bool:
 
 def reads(call: Call) -> tuple[str, ...]:
     """What any variant of the call reads."""
-    return (*(call.inputs if is_generated(call) else ()), *(user_inputs(call) if call.user else ()))
+    return (*(call.inputs if is_generated(call) else ()), *call.user_inputs)
 
 
-def user_workspace(user: UserCode) -> int:
-    return user.scratch_bytes + 2 * GUARD_BYTES
+class Routine:
+    """The `statements` of one run, with its `workspace_bytes` and `constants`. `resets` fill the states.
 
-
-def build(plan: ModulePlan, kernels: Mapping[str, CompiledKernel]) -> Routine:
-    return _RoutineWriter(plan, kernels).routine()
-
-
-class _RoutineWriter:
-    """`_address` holds a C expression for each value that owns its bytes.
+    `traced` lists values by the index that the trace callback is given. `_address` holds a C expression for
+    each value that owns its bytes.
 
     What a user's kernel writes always lies in the workspace between guards. If it is an output of the module,
     it is copied to the caller afterwards, since there is no room for guards around the caller's buffer.
@@ -77,47 +44,41 @@ class _RoutineWriter:
         self._plan, self._kernels = plan, kernels
         self._guarded = {name for call in plan.calls if call.user for name in call.outputs}
         self._address = {name: f"inputs[{index}]" for index, name in enumerate(plan.inputs)}
-        self._constants: dict[str, Array] = {}
+        self.constants: dict[str, Array] = {}
         self._scratch: list[str] = []
         self._states = [name for name, value in plan.values.items() if value.reset_byte is not None]
-        self._traced = [value for value in plan.values.values() if value.traced]
+        self.traced = [value for value in plan.values.values() if value.traced]
         self._traces: dict[str, list[int]] = defaultdict(list)
-        for index, value in enumerate(self._traced):
-            self._traces[root(plan, value.name)].append(index)
-
-    def routine(self) -> Routine:
+        for index, value in enumerate(self.traced):
+            self._traces[plan.root(value.name)].append(index)
         self._place_constants()
-        statements = [line for name in self._address for line in self._trace(name)]
+        self.statements = [line for name in self._address for line in self._trace(name)]
         copied = self._place_outputs()
-        workspace_bytes = self._place_workspace(copied)
-        for call, scratch in zip(self._plan.calls, self._scratch, strict=True):
-            statements += self._call(call, scratch)
+        self.workspace_bytes = self._place_workspace(copied)
+        for call, scratch in zip(plan.calls, self._scratch, strict=True):
+            self.statements += self._call(call, scratch)
             for name in call.outputs:
-                statements += self._trace(name)
+                self.statements += self._trace(name)
         for index, name in copied.items():
-            statements.append(f"tvmgen_copy(outputs[{index}], {self._sized(name)});")
-        resets = [
-            f"tvmgen_fill({self._sized(each)}, {self._plan.values[each].reset_byte});"
-            for each in self._states
-        ]
-        return Routine(statements, workspace_bytes, self._constants, self._traced, resets)
+            self.statements.append(f"tvmgen_copy(outputs[{index}], {self._sized(name)});")
+        self.resets = [f"tvmgen_fill({self._sized(n)}, {plan.values[n].reset_byte});" for n in self._states]
 
     def _place_constants(self) -> None:
         plan = self._plan
         used = [*(name for call in plan.calls for name in reads(call)), *plan.outputs, *self._traces]
         symbols: dict[bytes, str] = {}
-        for name in dict.fromkeys(root(plan, each) for each in used):
+        for name in dict.fromkeys(plan.root(each) for each in used):
             value = plan.values[name]
             if value.data is not None:
                 data = value.data.astype(value.dtype, copy=False)
                 symbol = symbols.setdefault(data.tobytes(), f"constant_{len(symbols)}")
-                self._constants.setdefault(symbol, data)
+                self.constants.setdefault(symbol, data)
                 self._address[name] = f"(void *){symbol}.bytes"
 
     def _place_outputs(self) -> dict[int, str]:
         """Kernels write straight into the caller's buffers. Returns the outputs that need a copy instead."""
         copied = {}
-        for index, name in enumerate(root(self._plan, each) for each in self._plan.outputs):
+        for index, name in enumerate(self._plan.root(each) for each in self._plan.outputs):
             if name in self._address or name in self._guarded:
                 copied[index] = name
             else:
@@ -127,12 +88,12 @@ class _RoutineWriter:
     def _place_workspace(self, copied: Mapping[int, str]) -> int:
         plan = self._plan
         first = {name: step for step, call in enumerate(plan.calls) for name in call.outputs}
-        last = first | {root(plan, n): step for step, call in enumerate(plan.calls) for n in reads(call)}
+        last = first | {plan.root(n): step for step, call in enumerate(plan.calls) for n in reads(call)}
         first |= dict.fromkeys(self._states, 0)
         last |= dict.fromkeys([*copied.values(), *self._states], len(plan.calls))
         margins = {name: GUARD_BYTES * (name in self._guarded) for name in first if name not in self._address}
         blocks = [
-            memory.Block(size_of(plan.values[name]) + 2 * margin, first[name], last[name])
+            memory.Block(plan.values[name].nbytes + 2 * margin, first[name], last[name])
             for name, margin in margins.items()
         ]
         blocks += [
@@ -145,18 +106,14 @@ class _RoutineWriter:
         return size
 
     def _scratch_bytes(self, call: Call) -> int:
-        generated = self._kernel(call).workspace_bytes if is_generated(call) else 0
-        return max(generated, user_workspace(call.user) if call.user else 0)
-
-    def _kernel(self, call: Call) -> CompiledKernel:
-        assert call.function is not None, "only a user's kernel for every stage may lack a function"
-        return self._kernels[call.function]
+        generated = self._kernels[str(call.function)].workspace_bytes if is_generated(call) else 0
+        return max(generated, call.user.scratch_bytes + 2 * GUARD_BYTES if call.user else 0)
 
     def _pointers(self, *names: str) -> str:
-        return ", ".join(self._address[root(self._plan, name)] for name in names)
+        return ", ".join(self._address[self._plan.root(name)] for name in names)
 
     def _sized(self, name: str) -> str:
-        return f"{self._pointers(name)}, {size_of(self._plan.values[name])}u"
+        return f"{self._pointers(name)}, {self._plan.values[name].nbytes}u"
 
     def _trace(self, name: str) -> list[str]:
         return [f"if (trace) trace({index}u, {self._sized(name)});" for index in self._traces.get(name, ())]
@@ -172,13 +129,13 @@ class _RoutineWriter:
 
     def _generated(self, call: Call, scratch: str) -> str:
         arguments = self._pointers(*call.inputs, *call.outputs)
-        return f"if ({self._kernel(call).symbol}({arguments}, {scratch})) return -1;"
+        return f"if ({self._kernels[str(call.function)].symbol}({arguments}, {scratch})) return -1;"
 
     def _user(self, call: Call, user: UserCode, scratch: str) -> Iterator[str]:
-        plan, inputs = self._plan, user_inputs(call)
-        written = [(f"output {n!r}", self._pointers(n), size_of(plan.values[n])) for n in call.outputs]
+        plan, inputs = self._plan, call.user_inputs
+        written = [(f"output {n!r}", self._pointers(n), plan.values[n].nbytes) for n in call.outputs]
         written.append(("scratch", scratch, user.scratch_bytes))
-        variables = [n for n in inputs if plan.values[root(plan, n)].data is None and n not in self._states]
+        variables = [n for n in inputs if plan.values[plan.root(n)].data is None and n not in self._states]
         sums = [f"tvmgen_checksum({self._sized(name)})" for name in variables]
         arguments = self._pointers(*inputs, *call.outputs)
         faults = [(f"{user.symbol}({arguments}, {scratch})", "returned a status other than 0")]

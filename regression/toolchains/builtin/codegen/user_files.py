@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from regression.core import cache
 from regression.core.errors import SettingsError
@@ -15,11 +14,6 @@ _FOLDER = "codegen/host/user"
 _COMPILED_STAGES = {"csim", "hardware"}
 
 
-class UserFiles(NamedTuple):
-    files: dict[str, bytes]
-    sources: list[schema.UserSource]
-
-
 def condition(stages: Sequence[str] | None) -> str | None:
     """The preprocessor test for these stages, or None where they are all that there are."""
     if stages is None or set(stages) >= _COMPILED_STAGES:
@@ -27,10 +21,11 @@ def condition(stages: Sequence[str] | None) -> str | None:
     return " || ".join(f"defined({csource.stage_macro(each)})" for each in sorted(set(stages))) or "0"
 
 
-def collect(users: Iterable[UserCode], module: str) -> UserFiles:
-    """Each source is compiled once, however many nodes use it, by inclusion in a `<module>_lib<N>.c`.
+def collect(users: Iterable[UserCode], module: str) -> tuple[dict[str, bytes], list[schema.UserSource]]:
+    """The files, and how to compile them.
 
-    That keeps `codegen/host/src/*.c` the whole program, which is what firmware projects build.
+    Each source is compiled once, however many nodes use it, by inclusion in a `<module>_lib<N>.c`. That keeps
+    `codegen/host/src/*.c` the whole program, which is what firmware projects build.
     """
     found: dict[str, bytes] = {}
     units: dict[tuple[bytes, tuple[str, ...]], list[tuple[str, str, UserCode]]] = {}
@@ -60,4 +55,4 @@ def collect(users: Iterable[UserCode], module: str) -> UserFiles:
                 stages=stages if test else None,
             )
         )
-    return UserFiles(found, sources)
+    return found, sources

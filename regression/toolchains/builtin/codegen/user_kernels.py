@@ -11,6 +11,7 @@ from regression.core.ir import Graph, Node, Tensor
 from regression.core.result import Array
 from regression.graph.traits import Trait, has
 from regression.model.kernels import UserCode, by_node, names_of
+from regression.toolchains.builtin.codegen.plan import zero_point_of
 
 _FIRST_ARRAYS = ("weights", "bias", "multiplier", "shift")
 _MOST_AXES = 8
@@ -84,6 +85,5 @@ def _tensor_words(tensor: Tensor | None) -> list[int]:
         return [0] * (4 + _MOST_AXES)
     if len(tensor.shape) > _MOST_AXES:
         raise SettingsError(f"A user's kernel takes at most {_MOST_AXES} axes, and {tensor.name!r} has more.")
-    zero_point = int(tensor.quantization.zero_point.flat[0]) if tensor.quantization else 0
     shape = [*tensor.shape, *[0] * (_MOST_AXES - len(tensor.shape))]
-    return [tensor.size, tensor.dtype.itemsize, zero_point, len(tensor.shape), *shape]
+    return [tensor.size, tensor.dtype.itemsize, zero_point_of(tensor), len(tensor.shape), *shape]

@@ -52,26 +52,20 @@ def export(
             )
     else:
         modules, given = {name: source}, [{name: each or {}} for each in (shapes, params, kernels)]
-    options: dict[str, Any] = {
-        "style": style or ("operator" if all(map(sources.is_tir, modules.values())) else "full-model"),
-        "executor": executor,
-        "interface": interface,
-        "target": targets.text(target),
-        "version": version,
-    }
-    emit.ArchiveOptions(**options)  # A wrong option is reported before the slow part.
+    style = style or ("operator" if all(map(sources.is_tir, modules.values())) else "full-model")
+    options = emit.ArchiveOptions(style, executor, interface, targets.text(target), version)
     plans = []
     for key, each in modules.items():
         fixed, bound, tables = (by_module.get(key, {}) for by_module in given)
         if not isinstance(each, Model):
-            plans.append(sources.plan(key, each, options["style"], fixed, bound, _user_code(tables)))
-        elif fixed or bound or tables or options["style"] == "operator":
+            plans.append(sources.plan(key, each, style, fixed, bound, _user_code(tables)))
+        elif fixed or bound or tables or style == "operator":
             raise SettingsError(
                 "A Model is a full model, and takes its shapes and kernels from regression.load."
             )
         else:
             plans += integer.plans(each.graph, key, each.kernels)
-    emit.write_archive(plans, Path(path), **options)
+    emit.write_archive(plans, Path(path), options)
     return Path(path)
 
 

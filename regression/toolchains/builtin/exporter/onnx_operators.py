@@ -23,6 +23,9 @@ class RelaxEmitter(Protocol):
         """Emit an operator that TVM's importer has."""
 
 
+_Converter = Callable[[RelaxEmitter, _Inputs, _Attributes], Any]
+
+
 def _computed(formula: Callable[..., Any], *operands: Any) -> Any:
     """In NumPy where all operands are constant, since TVM compiles a kernel for each step that it folds."""
     if all(isinstance(each, tvm.ir.Constant) for each in operands):
@@ -95,7 +98,7 @@ def _qgemm(builder: RelaxEmitter, inputs: _Inputs, attributes: _Attributes) -> A
     return real * multiplier if scale is None else _codes(real * (multiplier / scale), zero, left)
 
 
-def _in_float(operator: str, operands: int) -> Callable[[RelaxEmitter, _Inputs, _Attributes], Any]:
+def _in_float(operator: str, operands: int) -> _Converter:
     """ONNX Runtime's operators that take each operand with its scale and zero point, then the result's."""
 
     def convert(builder: RelaxEmitter, inputs: _Inputs, attributes: _Attributes) -> Any:
@@ -152,9 +155,7 @@ def _gru_step(
     return (candidate + update * (states[0] - candidate),)
 
 
-def _recurrent(
-    step: Callable[..., Any], state_count: int
-) -> Callable[[RelaxEmitter, _Inputs, _Attributes], Any]:
+def _recurrent(step: Callable[..., Any], state_count: int) -> _Converter:
     """Unrolled over the sequence, since an archive has no loops."""
 
     def one_way(builder: RelaxEmitter, inputs: _Inputs, attributes: _Attributes, way: int) -> list[Any]:
@@ -195,7 +196,7 @@ def _recurrent(
     return convert
 
 
-CONVERTERS: dict[str, Callable[[RelaxEmitter, _Inputs, _Attributes], Any]] = {
+CONVERTERS: dict[str, _Converter] = {
     "ConvInteger": _conv_integer,
     "QLinearConv": _qlinear_conv,
     "QLinearMatMul": _qlinear_matmul,

@@ -12,11 +12,12 @@ from tvm import relax, tirx
 
 from regression.core.errors import SettingsError, UnsupportedInModelLibraryFormatError, suggest
 from regression.formats.mlf import csource
+from regression.graph import unused_name
 from regression.model.kernels import UserCode
 from regression.toolchains.builtin.codegen.plan import Call, ModulePlan, Value
 from regression.toolchains.builtin.exporter.inlining import inline_elementwise
 from regression.toolchains.builtin.exporter.ordering import LEGALIZERS
-from regression.toolchains.builtin.exporter.tir_plans import require_cpu, static_value, unique
+from regression.toolchains.builtin.exporter.tir_plans import require_cpu, static_value
 
 TVM_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError, LookupError, AttributeError)
 """TVM raises whichever built-in error its C++ or Python names."""
@@ -185,7 +186,7 @@ class _RelaxReader:
         return dataclasses.replace(self._values[source], name=name, alias=source, data=None)
 
     def _add(self, value: Value) -> str:
-        name = unique(value.name, self._values)
+        name = unused_name(value.name, self._values)
         self._values[name] = dataclasses.replace(value, name=name)
         return name
 
@@ -219,7 +220,7 @@ class _RelaxReader:
         if isinstance(call.args[0], relax.GlobalVar):
             self._calls.append(Call(self._symbol(callee), inputs, outputs))
         elif callee in self._kernels:
-            self._calls.append(Call(None, inputs, outputs, callee, self._kernels[callee]))
+            self._calls.append(Call(None, inputs, outputs, callee, self._kernels[callee], inputs))
         else:
             raise UnsupportedInModelLibraryFormatError(
                 f"{variable!r} calls the external function {callee!r}. Give its C in `kernels`."
@@ -229,6 +230,6 @@ class _RelaxReader:
     def _symbol(self, callee: str) -> str:
         """Old TVM began every operator function's name with `fused_`."""
         if callee not in self._symbols:
-            symbol = unique("fused_" + csource.sanitize(callee).removeprefix("fused_"), self._functions)
+            symbol = unused_name("fused_" + csource.sanitize(callee).removeprefix("fused_"), self._functions)
             self._symbols[callee], self._functions[symbol] = symbol, inline_elementwise(self._module[callee])
         return self._symbols[callee]

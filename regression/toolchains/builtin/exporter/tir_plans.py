@@ -11,6 +11,7 @@ from tvm import tirx
 
 from regression.core.errors import UnsupportedInModelLibraryFormatError
 from regression.formats.mlf import dtypes
+from regression.graph import unused_name
 from regression.toolchains.builtin.codegen.plan import Call, ModulePlan, Value
 
 
@@ -35,14 +36,6 @@ def require_cpu(target: Any, where: str) -> None:
         )
 
 
-def unique(name: str, taken: Mapping[str, Any]) -> str:
-    found, count = name, 0
-    while found in taken:
-        count += 1
-        found = f"{name}_{count}"
-    return found
-
-
 def plan(name: str, functions: Mapping[str, Any], text: str) -> ModulePlan:
     """One call for each function. The plan's inputs and outputs are those of the first."""
     values: dict[str, Value] = {}
@@ -56,7 +49,7 @@ def plan(name: str, functions: Mapping[str, Any], text: str) -> ModulePlan:
             where = f"Argument {buffer.name} of {symbol}"
             if not tirx.is_buffer_var(buffer):
                 raise UnsupportedInModelLibraryFormatError(f"{where} is no tensor. Bind it to a constant.")
-            binding = unique(buffer.name, arguments)
+            binding = unused_name(buffer.name, arguments)
             arguments[binding] = static_value(binding, buffer.shape, buffer.dtype, where)
         keys = tuple(f"{symbol}/{each}" if calls else each for each in arguments)
         values |= zip(keys, arguments.values(), strict=True)
@@ -67,14 +60,9 @@ def plan(name: str, functions: Mapping[str, Any], text: str) -> ModulePlan:
 
 def _input_count(function: Any) -> int:
     """The outputs are the last arguments, as far back as the function writes them."""
-    written = []
-
-    def note(store: Any) -> Any:
-        written.append(store.buffer)
-        return store
-
-    tvm_ffi.structural_map(function.body, (tirx.BufferStore, note))
+    stores: list[Any] = []
+    tvm_ffi.structural_walk(function.body, (tirx.BufferStore, stores.append))
     count = len(function.params)
-    while count and any(function.params[count - 1].same_as(each) for each in written):
+    while count and any(function.params[count - 1].same_as(each.buffer) for each in stores):
         count -= 1
     return count

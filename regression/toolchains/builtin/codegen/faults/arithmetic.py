@@ -17,6 +17,7 @@ from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 from regression.toolchains.builtin.codegen.kernels.layout import Layout
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, cast, clamp
 from regression.toolchains.builtin.codegen.kernels.products import Products
+from regression.toolchains.builtin.codegen.plan import zero_point_of
 
 _ROUNDINGS = (
     "double",
@@ -45,11 +46,6 @@ def changed(node: Node, attrs: dict[str, Any] | None = None, **arrays: Array) ->
 
 def _rescales(node: Node) -> bool:
     return "multiplier" in node.arrays and (node.op, node.attrs.get("method")) != ("average_pool", "divide")
-
-
-def _zero_point(graph: Graph, name: str) -> int:
-    quantization = graph.tensors[name].quantization
-    return int(quantization.zero_point.flat[0]) if quantization else 0
 
 
 def _rounding(rule: str, node: Node, graph: Graph) -> Mutant | None:
@@ -156,7 +152,12 @@ def _zero_padding(node: Node, graph: Graph) -> Mutant | None:
         convolution.conv(kernel)
 
     pads = node.attrs.get("pads", ())
-    if node.op != "conv" or not any(pads) or min(pads) < 0 or not _zero_point(graph, node.inputs[0]):
+    if (
+        node.op != "conv"
+        or not any(pads)
+        or min(pads) < 0
+        or not zero_point_of(graph.tensors[node.inputs[0]])
+    ):
         return None
     return Mutant(replace(node, attrs={**node.attrs, "pads": [0, 0, 0, 0]}), write)
 
@@ -232,11 +233,8 @@ def _input_zero_point(node: Node, graph: Graph) -> Mutant | None:
         kernel.inputs[0] = replace(kernel.inputs[0], zero_point=kernel.inputs[0].zero_point + 3)
         _as_usual(kernel, around)
 
-    return (
-        Mutant(node, write)
-        if has(node.op, Trait.WEIGHTED) and graph.tensors[node.inputs[0]].dtype.itemsize == 1
-        else None
-    )
+    applies = has(node.op, Trait.WEIGHTED) and graph.tensors[node.inputs[0]].dtype.itemsize == 1
+    return Mutant(node, write) if applies else None
 
 
 FAULTS: dict[str, Fault] = {

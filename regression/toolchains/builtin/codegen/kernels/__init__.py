@@ -21,13 +21,10 @@ from regression.toolchains.builtin.codegen.kernels import (
     reciprocals,
     recurrent,
     softmax,
-    squares,
 )
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 
-Writer = Callable[[Kernel], None]
-
-KERNELS: Mapping[str, Writer] = {
+KERNELS: Mapping[str, Callable[[Kernel], None]] = {
     "conv": convolution.conv,
     "conv_transpose": convolution.conv,
     "dense": linear.dense,
@@ -54,7 +51,7 @@ KERNELS: Mapping[str, Writer] = {
     "svdf": recurrent.svdf,
     "sigmoid": recurrent.sigmoid,
     "log_softmax": softmax.log_softmax,
-    "squared_difference": squares.squared_difference,
+    "squared_difference": elementwise.squared_difference,
     "l2_normalize": reciprocals.l2_normalize,
     "rsqrt": reciprocals.rsqrt,
     "div": reciprocals.div,

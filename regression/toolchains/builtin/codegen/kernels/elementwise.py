@@ -9,13 +9,7 @@ from tvm import tirx
 
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, View, cast, integer_type, select
-from regression.toolchains.builtin.codegen.kernels.rescale import (
-    Finishing,
-    Rescale,
-    finisher,
-    finishing,
-    rescaler,
-)
+from regression.toolchains.builtin.codegen.kernels.rescale import Finishing, Rescale, finisher, rescaler
 
 
 def _magnitude(kernel: Kernel, name: str) -> int:
@@ -54,6 +48,18 @@ def _add_for_helium(
     return [output.pointer(), size, unit, *flags, *terms, *factors[2], *finish.limits]
 
 
+def squared_difference(kernel: Kernel) -> None:
+    (a, b), output = kernel.inputs, kernel.output_like_inputs()
+    unit = 1 << kernel.attrs["left_shift"]
+    scale_a, scale_b = rescaler(kernel, a.limit * unit, "_a"), rescaler(kernel, b.limit * unit, "_b")
+    limit = (scale_a.limit + scale_b.limit) ** 2
+    dtype, finish = integer_type(limit), finisher(kernel, limit)
+    for at in kernel.each(output, a, b):
+        difference = scale_a(a.centred(at) * unit, at) - scale_b(b.centred(at) * unit, at)
+        difference = kernel.let("difference", cast(dtype, difference))
+        output[at] = finish(difference * difference, at)
+
+
 def mul(kernel: Kernel) -> None:
     (a, b), output = kernel.inputs, kernel.output_like_inputs()
     dtype, finish = integer_type(a.limit * b.limit), finisher(kernel, a.limit * b.limit)
@@ -82,7 +88,7 @@ def prelu(kernel: Kernel) -> None:
     (x,), output = kernel.inputs, kernel.output_like_inputs()
     limit = x.limit * max(_magnitude(kernel, "alpha"), 1)
     dtype, alpha = integer_type(limit), kernel.operand("alpha", kernel.arrays["alpha"])
-    positive, negative = finisher(kernel, x.limit), finishing(kernel, rescaler(kernel, limit, "_negative"))
+    positive, negative = finisher(kernel, x.limit), Finishing(kernel, rescaler(kernel, limit, "_negative"))
     for at in kernel.each(output, x):
         value = kernel.let("value", x.centred(at, dtype))
         codes = positive(value, at), negative(value * alpha.at(at, dtype), at)

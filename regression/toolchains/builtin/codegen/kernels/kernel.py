@@ -12,10 +12,10 @@ from tvm import tirx
 
 from regression.core.ir import Node
 from regression.core.result import Array
+from regression.toolchains.builtin.codegen.c_semantics import HELPER_PREFIX
 from regression.toolchains.builtin.codegen.kernels.layout import Layout, Order
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, Index, Nest, View, cast
-from regression.toolchains.builtin.codegen.plan import Value
-from regression.toolchains.builtin.codegen.prelude import HELPER_PREFIX
+from regression.toolchains.builtin.codegen.plan import Value, zero_point_of
 
 
 def layout_of(value: Value) -> Layout:
@@ -24,10 +24,6 @@ def layout_of(value: Value) -> Layout:
 
 def stored_as(value: Value, order: Order | None) -> Value:
     return replace(value, order=None if Layout.dense(value.shape, order).is_row_major else order)
-
-
-def zero_point_of(value: Value) -> int:
-    return int(value.quantization.zero_point.flat[0]) if value.quantization else 0
 
 
 class Operand:

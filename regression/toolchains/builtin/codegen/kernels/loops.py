@@ -22,6 +22,7 @@ from regression.toolchains.builtin.codegen.lowering import FLAT, IN_SCRATCH
 Expr = Any
 """A TIR expression, or a Python number where it is known."""
 Index = tuple[Expr, ...]
+select = tirx.Select
 
 
 def cast(dtype: Any, value: Expr) -> Expr:
@@ -38,10 +39,6 @@ def integer_type(limit: int) -> str:
 def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
     dtype = value.ty.dtype
     return tirx.max(tirx.min(value, cast(dtype, high)), cast(dtype, low))
-
-
-def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
-    return tirx.Select(condition, chosen, otherwise)
 
 
 def divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:

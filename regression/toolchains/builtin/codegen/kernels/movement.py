@@ -7,7 +7,7 @@ import numpy as np
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 from regression.toolchains.builtin.codegen.kernels.layout import Layout
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, Index, View, cast, integer_type
-from regression.toolchains.builtin.codegen.kernels.rescale import Rescale, finishing, shift_right
+from regression.toolchains.builtin.codegen.kernels.rescale import Finishing, Rescale, shift_right
 
 _RESIZE_BITS = 10
 
@@ -62,7 +62,7 @@ def concat(kernel: Kernel) -> None:
     for source, multiplier, shift in zip(
         kernel.inputs, kernel.arrays["multiplier"].flat, kernel.arrays["shift"].flat, strict=True
     ):
-        finish = finishing(kernel, Rescale(kernel, source.limit, np.asarray(multiplier), np.asarray(shift)))
+        finish = Finishing(kernel, Rescale(kernel, source.limit, np.asarray(multiplier), np.asarray(shift)))
         part = output.through(Layout(source.shape, strides, start * strides[axis]))
         for at in kernel.each(part, source):
             part[at] = finish(source.centred(at), at)

@@ -17,11 +17,24 @@ from regression.core.result import Array
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 from regression.toolchains.builtin.codegen.kernels.layout import Layout
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, Index, View, cast, integer_type
-from regression.toolchains.builtin.codegen.kernels.packing import CHANNELS, DEPTH, packed_weights, round_up
 from regression.toolchains.builtin.codegen.kernels.rescale import Finishing, accumulator_finisher
 
 # The most that `tvmgen_op_products` takes at once.
 _ROWS = 4
+# It reads the weights in blocks of this many channels by this many taps.
+CHANNELS, DEPTH = 8, 4
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def packed_weights(weights: Array, in_order: bool) -> Array:
+    """`[groups, channels, depth]` as `tvmgen_op_products` reads them, or `tvmgen_op_byte_products`."""
+    groups, channels, depth = weights.shape
+    padded = np.pad(weights, [(0, 0), (0, -channels % CHANNELS), (0, -depth % DEPTH)])
+    blocks = padded.reshape(groups, -1, CHANNELS, padded.shape[2] // DEPTH, 2, 2)
+    return blocks.transpose(0, 1, 3, 2, *((4, 5) if in_order else (5, 4))).reshape(groups, -1)
 
 
 def patch_type(source: View) -> str:
@@ -91,11 +104,8 @@ class Products:
             range(min(_ROWS, pixels), 0, -1), key=lambda rows: math.ceil(pixels / rows) * (rows + 1)
         )
         dtype, self._sum_type = patch_type(kernel.inputs[0]), integer_type(int(limits.max()))
-        self._paired = self.may_pair and (weights.dtype.name, dtype, self._sum_type) == (
-            "int8",
-            "int16",
-            "int32",
-        )
+        types = weights.dtype.name, dtype, self._sum_type
+        self._paired = self.may_pair and types == ("int8", "int16", "int32")
         self._source = kernel.inputs[0]
         self._in_bytes = self._paired and self._source.dtype == np.int8
         packed = packed_weights(weights, self._in_bytes) if self._paired else weights

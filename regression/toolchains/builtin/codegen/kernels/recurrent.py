@@ -13,7 +13,7 @@ from tvm import tirx
 from regression.core.result import Array
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, View, cast, clamp, integer_type, select
-from regression.toolchains.builtin.codegen.kernels.packing import CHANNELS, DEPTH, packed_weights, round_up
+from regression.toolchains.builtin.codegen.kernels.products import CHANNELS, DEPTH, packed_weights, round_up
 from regression.toolchains.builtin.codegen.kernels.rescale import Rescale, finisher, rescaler
 from regression.toolchains.builtin.codegen.plan import STATE
 

@@ -12,8 +12,9 @@ import numpy as np
 from tvm import tirx
 
 from regression.core.result import Array
-from regression.toolchains.builtin.codegen.kernels.kernel import Kernel, Operand, zero_point_of
+from regression.toolchains.builtin.codegen.kernels.kernel import Kernel, Operand
 from regression.toolchains.builtin.codegen.kernels.loops import Expr, Index, cast, clamp, integer_type, select
+from regression.toolchains.builtin.codegen.plan import zero_point_of
 
 Step = Callable[[Expr, Index], Expr]
 """From a value and the index of the output that it belongs to, to the next value."""
@@ -21,10 +22,6 @@ Step = Callable[[Expr, Index], Expr]
 _PRODUCT_LIMIT = 1 << 62
 # Past every code and every int32, and exact in float32.
 _SATURATED = 1 << 40
-
-
-def _bits(value: Expr) -> int:
-    return int(value.ty.dtype.bits)
 
 
 def shift_right(kernel: Kernel, value: Expr, count: Expr, rule: str) -> Expr:
@@ -37,7 +34,7 @@ def shift_right(kernel: Kernel, value: Expr, count: Expr, rule: str) -> Expr:
     if rule == "single_up":
         return (value + (unit >> 1)) >> count
     value = kernel.let("unrounded", value)
-    sign = value >> (_bits(value) - 1)
+    sign = value >> (int(dtype.bits) - 1)
     if rule == "toward_zero":
         return (value + ((unit - 1) & sign)) >> count
     # Adding one less than half sends a tie down: for negative values, or for those with an even floor.
@@ -163,10 +160,6 @@ class Finishing:
     def __call__(self, value: Expr, at: Index) -> Expr:
         code = cast(self._dtype, self._rescale(value, at)) + cast(self._dtype, self._zero_point)
         return clamped(self._kernel, code)
-
-
-def finishing(kernel: Kernel, rescale: Rescale) -> Step:
-    return Finishing(kernel, rescale)
 
 
 def finisher(kernel: Kernel, limit: int | Array) -> Finishing:
