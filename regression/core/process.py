@@ -57,6 +57,15 @@ def spare_cores() -> int:
     return max(1, cores() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 
+def thread_limits(workers: int) -> dict[str, str]:
+    """The variables that give each worker's BLAS its share of the cores, unless the user has set one.
+
+    Each would otherwise start a thread per core, and they would spend their time waiting in turn.
+    """
+    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    return {} if os.environ.keys() & names else dict.fromkeys(names, str(max(1, cores() // workers)))
+
+
 def memory() -> float:
     """In bytes: the machine's, or the address space that `ulimit -v` leaves this process."""
     import resource

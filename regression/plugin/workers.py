@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from regression.plugin.options import DEALT, PluginOptions
 
 # Each crash costs one case, so a run need not stop at xdist's default of four per worker.
 _WORKER_RESTARTS = "1000"
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def _is_remote(spec: Any) -> bool:
@@ -35,12 +33,9 @@ class WorkerSetup:
                 "--regression-update would record goldens from the remote workers' checkouts. Refresh on one "
                 "machine, with -n if you like."
             )
-        # Each worker's BLAS would start a thread per core, and they would spend their time waiting in turn.
         local = [spec for spec in specs if spec.popen and not spec.via]
-        if not any(name in os.environ for name in _THREAD_LIMITS):
-            for spec in local:
-                threads = max(1, process.cores() // len(local))
-                spec.env = dict.fromkeys(_THREAD_LIMITS, str(threads)) | spec.env
+        for spec in local:
+            spec.env = process.thread_limits(len(local)) | spec.env
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, log: Any) -> Any:

@@ -7,32 +7,30 @@ import itertools
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from regression.campaigns.sweep import findings, known, models, rounding, saving, steering, triggers
 from regression.campaigns.sweep.findings import Finding
 from regression.campaigns.sweep.likeness import Likeness
 from regression.campaigns.sweep.models import Weights
 from regression.campaigns.sweep.models.recipe import Recipe
-from regression.campaigns.sweep.outcome import WRONG_KIND, without_numbers
+from regression.campaigns.sweep.outcome import WRONG_KIND, SweepTrial, without_numbers
 from regression.campaigns.sweep.pool import Pool
-from regression.campaigns.sweep.shrinking import SweepTrial, isolated
+from regression.campaigns.sweep.shrinking import isolated
 from regression.campaigns.sweep.subject import Subject
 from regression.core.errors import NotApplicableError
-from regression.core.progress import progress
 from regression.diagnose.wording import chip_toml
 from regression.model import chips
 from regression.model.options import ModelOptions
 
-_T = TypeVar("_T")
 COLUMNS = ("exact", "close", "one step", "larger", "crash", "refused", "missing", "unchecked")
 CASES = "findings"
 CASE_NAME = re.compile(r"[\w-]+-(larger|crash|refused|one-step)(-\d+)?")
 _ORDER = ("larger", "one step", "crash", "refused")
-_MOST_CHARACTERS = 4000
+_MOST_CHARACTERS, _MOST_SPARED = 4000, 8
 
 
 @dataclass(frozen=True)
@@ -53,20 +51,22 @@ def run(subject: Subject, options: SweepOptions, folder: Path) -> dict[str, Any]
         recipes, by_model = _run_models(weights, options, pool)
         trials = [trial for parts in by_model for trial in parts]
         _require_a_check(subject, trials)
-        replays = _replayed(options.known or (), weights, pool)
-        trials += [trial for trial in replays.values() if trial.outcome.is_fault]
+        gate = known.Gate(options.known or (), weights, pool)
+        trials += gate.faults
         groups, likely = findings.grouped(trials), rounding.chip_rules(trials)
-        examined = pool.map(lambda group: findings.examine(group, pool, options.shrink, likely), groups)
-        found = [one for part in _watched(examined, "shrinking", len(groups), "group") for one in part]
+        examined = pool.map(
+            lambda group: findings.examine(group, pool, options.shrink, likely), groups, "shrinking", "group"
+        )
+    found = [finding for part in examined for finding in part]
     chip = _chip(subject, trials, found)
-    found = findings.by_root_cause(findings.without_lone_feeds(found))
+    found = findings.by_root_cause(found)
     found.sort(key=lambda one: (_ORDER.index(one.smallest.outcome.column), -len(one.members)))
     entries = []
     for finding, home in zip(found, _names(found), strict=True):
         saving.write(folder / home, finding, subject, pool.limit)
-        entries.append(
-            _entry(finding, home) | {"files": sorted(path.name for path in (folder / home).iterdir())}
-        )
+        entries.append(entry := _entry(finding, folder, home, trials))
+        if options.known is not None:
+            entry["known"] = gate.is_known(entry, finding.members)
     operators = _conformance(trials, recipes)
     summary = {
         "models": options.count,
@@ -86,32 +86,23 @@ def run(subject: Subject, options: SweepOptions, folder: Path) -> dict[str, Any]
             Counter(one.outcome.message.splitlines()[0] for one in trials if one.outcome.kind == "unchecked")
         ),
     }
-    if options.known is not None:
-        for entry in entries:
-            entry["known"] = known.is_known(entry, options.known)
-        summary["mended"] = _mended(options.known, replays, entries, operators)
-    return summary
+    return summary if options.known is None else summary | {"mended": list(gate.mended(summary))}
 
 
 def _run_models(
     weights: Weights, options: SweepOptions, pool: Pool
 ) -> tuple[list[Recipe], list[list[SweepTrial]]]:
     """Each model, and the trials that stand for it."""
-
-    def trials_of(recipe: Recipe) -> list[SweepTrial]:
-        return isolated(SweepTrial(recipe, pool.run(recipe)), pool.run)
-
     pilot = steering.Steering(weights, options.seed, options.like.examples)
     recipes: list[Recipe] = []
     by_model = []
-    with progress("running", options.count, "model") as advance:
-        while left := options.count - len(recipes):
-            batch = [pilot.next() for _ in range(min(left, steering.ROUND))]
-            for parts in pool.map(trials_of, batch):
-                by_model.append(parts)
-                pilot.learn(parts)
-                advance(1)
-            recipes += batch
+    while left := options.count - len(recipes):
+        batch = [pilot.next() for _ in range(min(left, steering.ROUND))]
+        label = f"running {len(recipes) + 1} to {len(recipes) + len(batch)} of {options.count}"
+        for parts in pool.map(lambda recipe: isolated(pool.run(recipe), pool.run), batch, label):
+            by_model.append(parts)
+            pilot.learn(parts)
+        recipes += batch
     return recipes, by_model
 
 
@@ -122,37 +113,6 @@ def _require_a_check(subject: Subject, trials: Sequence[SweepTrial]) -> None:
         if first.cause != WRONG_KIND:
             text += " Name a platform, device or case that runs what it builds, or other operators."
         raise NotApplicableError(text)
-
-
-def _replayed(earlier: Sequence[known.Entry], weights: Weights, pool: Pool) -> dict[int, SweepTrial]:
-    """The known findings' own models, by position. Only they can show that a fault is mended."""
-    recipes = {}
-    for position, entry in enumerate(earlier):
-        if (recipe := known.recipe_of(entry)) and (recipe.format, recipe.operators[-1]) in weights:
-            recipes[position] = recipe
-    trials = pool.map(lambda recipe: SweepTrial(recipe, pool.run(recipe)), recipes.values())
-    return dict(zip(recipes, _watched(trials, "trying what is known", len(recipes), "model"), strict=True))
-
-
-def _mended(
-    earlier: Sequence[known.Entry],
-    replays: dict[int, SweepTrial],
-    entries: Sequence[known.Entry],
-    operators: dict[str, Any],
-) -> list[dict[str, Any]]:
-    """`replayed` is false for a finding that kept no model, and that this sweep just did not meet again."""
-    mended = []
-    for position, old in enumerate(earlier):
-        if any(known.covers(old, new, op) for new in entries for op in new["operators"]):
-            continue
-        if position in replays:
-            is_gone = replays[position].outcome.kind in ("exact", "close")
-        else:
-            outcomes = operators.get(old["op"], {}).get("outcomes", {})
-            is_gone = bool(outcomes.get("exact") or outcomes.get("close"))
-        if is_gone:
-            mended.append({"op": old["op"], "cause": old["cause"], "replayed": position in replays})
-    return mended
 
 
 def _missing(trials: Sequence[SweepTrial]) -> list[dict[str, Any]]:
@@ -179,21 +139,12 @@ def _taken(weights: Weights, pool: Pool) -> Weights:
 
     def is_taken(format: str) -> bool:
         operator = next(operator for operator in weights if operator[0] == format)
-        return pool.run(models.single(operator, random.Random(0))).cause != WRONG_KIND
+        return pool.run(models.single(operator, random.Random(0))).outcome.cause != WRONG_KIND
 
     if len(formats := sorted({format for format, _ in weights})) == 1:
         return weights
-    taken = set(itertools.compress(formats, pool.map(is_taken, formats)))
+    taken = set(itertools.compress(formats, pool.map(is_taken, formats, "trying each format")))
     return {operator: weight for operator, weight in weights.items() if operator[0] in taken} or weights
-
-
-def _watched(results: Iterable[_T], label: str, total: int, unit: str) -> list[_T]:
-    done = []
-    with progress(label, total, unit) as advance:
-        for result in results:
-            done.append(result)
-            advance(1)
-    return done
 
 
 def _names(found: Sequence[Finding]) -> list[str]:
@@ -205,8 +156,12 @@ def _names(found: Sequence[Finding]) -> list[str]:
     return names
 
 
-def _entry(finding: Finding, home: str) -> dict[str, Any]:
-    outcome = finding.smallest.outcome
+def _entry(finding: Finding, folder: Path, home: str, trials: Sequence[SweepTrial]) -> dict[str, Any]:
+    outcome, operators = finding.smallest.outcome, finding.operators
+    alone = [[op] for op in operators]
+    passed = (trial for trial in trials if trial.outcome.passed and trial.recipe.operators in alone)
+    # Stored samples would take most of the file.
+    spared = [recipe for recipe, _ in (*finding.spared, *passed) if recipe.samples is None]
     return {
         "op": finding.op,
         "kind": outcome.kind,
@@ -216,12 +171,14 @@ def _entry(finding: Finding, home: str) -> dict[str, Any]:
         "case": home,
         "stage": outcome.stage,
         "model": saving.describe(finding.smallest.recipe),
-        "operators": finding.operators,
+        "operators": operators,
         "formats": sorted({trial.recipe.format for trial in finding.trials}),
         "needs": finding.trigger.to_json(),
         "is_rounding": bool(finding.rules),
         "failure": outcome.message[:_MOST_CHARACTERS],
         "recipe": finding.smallest.recipe.to_json(),
+        "spared": [recipe.to_json() for recipe in spared[:_MOST_SPARED]],
+        "files": sorted(path.name for path in (folder / home).iterdir()),
     }
 
 

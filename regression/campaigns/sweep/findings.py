@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from regression.campaigns.sweep import models, triggers
-from regression.campaigns.sweep.outcome import HUNG
+from regression.campaigns.sweep.outcome import HUNG, SweepTrial
 from regression.campaigns.sweep.pool import Pool
 from regression.campaigns.sweep.rounding import shared_rules
-from regression.campaigns.sweep.shrinking import Shrinker, SweepTrial
+from regression.campaigns.sweep.shrinking import Shrinker
 from regression.campaigns.sweep.triggers import Trigger
 from regression.diagnose import causes
 from regression.diagnose.causes import Cause
@@ -21,12 +21,16 @@ _MOST_FAULTS_IN_A_GROUP = 5
 
 @dataclass(frozen=True)
 class Finding:
-    """`members` are the generated models, or parts of them, that failed this way."""
+    """`members` are the generated models, or parts of them, that failed this way.
+
+    `spared` are models that passed, although they differ from a failing one in a single setting.
+    """
 
     cause: str
     smallest: SweepTrial
     members: list[SweepTrial]
     trigger: Trigger
+    spared: list[SweepTrial]
 
     @property
     def op(self) -> str:
@@ -55,9 +59,6 @@ class Finding:
 
     def shares_a_cause_with(self, other: Finding) -> bool:
         return not set(self.cause.split(" or ")).isdisjoint(other.cause.split(" or "))
-
-    def fails_like(self, other: Finding) -> bool:
-        return self.smallest.outcome.signature == other.smallest.outcome.signature
 
     @property
     def is_named(self) -> bool:
@@ -99,7 +100,7 @@ def examine(group: list[SweepTrial], pool: Pool, budget: int, likely: list[str])
     while waiting:
         start = min(waiting, key=_size)
         smallest = Shrinker(start, pool.run, budget).shrink()
-        outcome = smallest.outcome
+        outcome, spared = smallest.outcome, []
         # Rounding shows by chance, whatever the attributes, and a tool's message already tells faults apart.
         is_one_fault = outcome.is_quoted or outcome.column == "one step" or shared_rules(waiting)
         if is_one_fault or outcome.cause == HUNG or len(found) + 1 == _MOST_FAULTS_IN_A_GROUP:
@@ -108,16 +109,19 @@ def examine(group: list[SweepTrial], pool: Pool, budget: int, likely: list[str])
         else:
             trigger, others = triggers.probed(start, smallest, pool.run, budget)
             members = [trial for trial in waiting if trial is start or trigger.is_met_by(trial.recipe)]
+            spared = [trial for trial in others if trial.outcome.passed]
+            others = [trial for trial in others if trial not in spared]
             others += triggers.failing_without(trigger, members[:budget], pool.run)
             met = [trigger, *(finding.trigger for finding in found)]
             waiting = [trial for trial in waiting if trial not in members]
             waiting += [trial for trial in others if not any(one.is_met_by(trial.recipe) for one in met)]
         cause = _cause(start, smallest, members, pool, likely)
-        found.append(Finding(cause, smallest, [trial for trial in members if trial in group], trigger))
+        found.append(Finding(cause, smallest, [one for one in members if one in group], trigger, spared))
     return found
 
 
 def by_root_cause(found: list[Finding]) -> list[Finding]:
+    found = _without_lone_feeds(found)
     return _merged(_merged(found, _is_one_fault_of_an_operator), _is_one_fault_of_shared_code)
 
 
@@ -126,10 +130,10 @@ def _merged(found: list[Finding], is_one: Callable[[Finding, Finding], bool]) ->
     for finding in sorted(found, key=lambda one: (one.is_slight, not one.is_named, _size(one.smallest))):
         for position, first in enumerate(kept):
             if is_one(first, finding):
-                members, trigger = first.members + finding.members, first.trigger
-                if finding.is_slight == first.is_slight:
-                    trigger = trigger.joined(finding.trigger)
-                kept[position] = replace(first, members=members, trigger=trigger)
+                is_as_large = finding.is_slight == first.is_slight
+                trigger = first.trigger.joined(finding.trigger) if is_as_large else first.trigger
+                members, spared = first.members + finding.members, first.spared + finding.spared
+                kept[position] = replace(first, members=members, trigger=trigger, spared=spared)
                 break
         else:
             kept.append(finding)
@@ -149,9 +153,8 @@ def _is_one_fault_of_an_operator(first: Finding, second: Finding) -> bool:
         return shares_a_need and first.shares_a_cause_with(second)
     # The second may need all that the first does, and something more for the error to show.
     is_within = bool(first.trigger.values) and first.trigger.is_met_by(second.smallest.recipe)
-    return first.fails_like(second) and (
-        first.is_slight or is_within or first.trigger.overlaps(second.trigger)
-    )
+    is_alike = first.smallest.fails_like(second.smallest)
+    return is_alike and (first.is_slight or is_within or first.trigger.overlaps(second.trigger))
 
 
 def _is_one_fault_of_shared_code(first: Finding, second: Finding) -> bool:
@@ -161,7 +164,7 @@ def _is_one_fault_of_shared_code(first: Finding, second: Finding) -> bool:
     return is_one_trigger or not set(first.rules).isdisjoint(second.rules)
 
 
-def without_lone_feeds(found: list[Finding]) -> list[Finding]:
+def _without_lone_feeds(found: list[Finding]) -> list[Finding]:
     """A wrong Transpose or Neg looks like a wrongly fed input, which would spoil other operators too."""
 
     def is_lone(finding: Finding) -> bool:
@@ -181,10 +184,11 @@ def _cause(
     if rules := shared_rules([smallest, *members]):
         rules = [each for each in rules if each in likely] or rules
         return " or ".join(causes.ROUNDING[rule] for rule in rules) + context
-    # The model before shrinking has more values, so fewer causes fit it by chance.
-    if smallest.outcome.reference != "float":
-        explained = pool.run(start.recipe, explain=True)
-        if explained.kind == "mismatch" and explained.cause:
-            return explained.cause + context
+    # Fewer causes fit the model before shrinking by chance, but it may also have a rounding of its own.
+    for trial in (start, smallest) if smallest.outcome.column == "larger" else (start,):
+        if trial.outcome.reference != "float":
+            explained = pool.run(trial.recipe, explain=True).outcome
+            if explained.kind == "mismatch" and explained.cause:
+                return explained.cause + context
     needed = triggers.attributes(smallest.recipe) if smallest.outcome.column == "larger" else {}
     return Cause.UNKNOWN + (f", with {triggers.describe_choices(needed)}" if needed else "") + context

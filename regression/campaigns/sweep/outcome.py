@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from regression.campaigns.sweep.models.recipe import Recipe
 from regression.core.result import Tensors
 
 Kind = Literal["exact", "close", "unchecked", "missing", "mismatch", "refused", "crash"]
@@ -24,6 +25,8 @@ _LACKING = re.compile(
     r"|unregistered dialect",
     re.I,
 )
+# A tool goes on after one of these, so it is not why the tool stopped.
+_WARNING = re.compile(r"\W*warn|W\b|.*Warning: ", re.I)
 _PLACES = re.compile(r"loc\(.*?\): |\S+:\d+:\d+: |(?<![\w.])/(?:[^\s/'\"]+/)+|0x[0-9a-f]+|\x1b\[[\d;]*m")
 _FRAMES = re.compile(r'^( *)File ".*\n(?:\1 +.*\n)*|^ *(?:command|folder|log): .*', re.MULTILINE)
 _MOST_CHARACTERS = 200
@@ -59,6 +62,10 @@ class Outcome:
         return self.kind in _FAULTS
 
     @property
+    def passed(self) -> bool:
+        return self.kind in ("exact", "close")
+
+    @property
     def has_a_culprit(self) -> bool:
         """Whether one operator of the model may be to blame."""
         return self.is_fault or self.kind == "missing"
@@ -80,14 +87,28 @@ class Outcome:
         return self.column, self.stage, words
 
 
+class SweepTrial(NamedTuple):
+    """Two are equal only if they hold the very same recipe."""
+
+    recipe: Recipe
+    outcome: Outcome
+
+    def fails_like(self, other: SweepTrial) -> bool:
+        return self.outcome.signature == other.outcome.signature
+
+
+Run = Callable[[Recipe], SweepTrial]
+
+
 def without_numbers(cause: str) -> str:
-    return re.sub(r"(?<=\w)<.*|\[.*\]|-?\d+", "", cause)
+    return re.sub(r"(?<=\w)<.*|\[[^A-Za-z]*\]|-?\d+", "", cause)
 
 
 def of_error(kind: Kind, stage: str, message: str) -> Outcome:
     """The cause is what a tool's log says, without the paths and addresses that differ between runs."""
     text = _PLACES.sub("", _FRAMES.sub("", message))
     first, *log = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    log = [line for line in log if not _WARNING.match(line)]
     if lacking := next((line for line in (*log, first) if _LACKING.search(line)), None):
         return Outcome("missing", stage, message=message, cause=lacking[:_MOST_CHARACTERS])
     # A compiler's first complaint may only be that it gave up.

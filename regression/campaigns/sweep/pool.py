@@ -7,16 +7,17 @@ import os
 import queue
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
-from regression.campaigns.sweep import worker
+from regression.campaigns.sweep import trial
 from regression.campaigns.sweep.models.recipe import Recipe
-from regression.campaigns.sweep.outcome import HUNG, Outcome
+from regression.campaigns.sweep.outcome import HUNG, Outcome, SweepTrial
 from regression.campaigns.sweep.subject import Subject
 from regression.core import process
 from regression.core.errors import DeviceError, RegressionError
+from regression.core.progress import progress
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -26,8 +27,8 @@ _PARTING_SECONDS = 5
 
 
 def _start(subject: Subject, folder: str) -> process.Child:
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    child = process.OwnChild(worker.serve, {**threads, **os.environ, "REGRESSION_WORKDIR": folder})
+    threads = process.thread_limits(process.cores())  # One each: these models are too small for more.
+    child = process.OwnChild(trial.serve, {**os.environ, **threads, "REGRESSION_WORKDIR": folder})
     child.send(subject)
     try:
         child.receive(_FIRST_LIMIT)
@@ -70,10 +71,15 @@ class Pool:
         learnt = max(_LEAST_LIMIT, math.ceil(_SLACK * self._slowest)) if self._slowest else _FIRST_LIMIT
         return self._timeout or learnt
 
-    def map(self, task: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
-        return self._threads.map(task, items)
+    def map(self, task: Callable[[_T], _R], items: Sequence[_T], label: str, unit: str = "model") -> list[_R]:
+        results = []
+        with progress(label, len(items), unit) as advance:
+            for result in self._threads.map(task, items):
+                results.append(result)
+                advance(1)
+        return results
 
-    def run(self, recipe: Recipe, *, explain: bool = False) -> Outcome:
+    def run(self, recipe: Recipe, *, explain: bool = False) -> SweepTrial:
         if self._is_closed:
             raise CancelledError
         try:
@@ -83,14 +89,14 @@ class Pool:
             self._all.add(child)
         start = time.monotonic()
         outcome = _try(child, recipe, explain, self.limit * (_SLACK if explain else 1))
-        if not child.is_running:
+        if child.is_running:
+            self._idle.put(child)
+        else:
             self._all.remove(child)
             child.end()
-            return outcome
-        self._idle.put(child)
-        if not explain and outcome.kind != "crash":
+        if child.is_running and not explain and outcome.kind != "crash":
             self._slowest = max(self._slowest, time.monotonic() - start)
-        return outcome
+        return SweepTrial(recipe, outcome)
 
     def close(self) -> None:
         self._is_closed = True

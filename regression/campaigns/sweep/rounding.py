@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from regression.campaigns.sweep.shrinking import SweepTrial
+from regression.campaigns.sweep.outcome import SweepTrial
 from regression.graph.numerics import ROUNDINGS
 
 

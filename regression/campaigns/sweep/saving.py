@@ -34,28 +34,21 @@ def write(folder: Path, finding: Finding, subject: Subject, timeout: float) -> N
     made, outcome = models.make(finding.smallest.recipe), finding.smallest.outcome
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    (folder / made.file_name).write_bytes(made.content())
+    model = made.save(folder)
     (folder / "failure.txt").write_text(masked(f"{outcome.message}\n"), encoding="utf-8", errors="replace")
     samples: dict[str, Any] = made.samples()
     np.savez(folder / "inputs.npz", **samples)
-    tables = subject.tables_for(folder / made.file_name)
     # Only what failed is judged: a later stage pulls in the one before it as its reference.
     stages = [each for each in subject.stages if each != "fixed" or outcome.stage == "fixed"]
     if outcome.reference == "float":
         stages.insert(0, "float")
-    keys: dict[str, Any] = {
-        "model": made.file_name,
-        "inputs": "inputs.npz",
-        "platforms": [subject.platform],
-        "stages": stages,
-        "golden": False,
-        **made.case_keys,
-    }
+    keys: dict[str, Any] = {"model": model.name, "inputs": "inputs.npz", "stages": stages}
+    keys |= subject.keys_for(made.recipe, model)
     if subject.device:
         keys["devices"] = [subject.device]
     if outcome.cause == HUNG:
         keys["timeout"] = timeout
-    if tables.keys() & {"backends", "chips", "kernels"}:
+    if keys.keys() & {"backends", "chips", "kernels"}:
         keys["backend_folder"] = Path(os.path.relpath(subject.folder.resolve(), folder.resolve())).as_posix()
     if "hardware" in stages:
         keys["samples"] = {"hardware": "all"}
@@ -63,6 +56,4 @@ def write(folder: Path, finding: Finding, subject: Subject, timeout: float) -> N
         keys["tolerance"] = limits
     lines = [f"{finding.op}, {outcome.kind}: {finding.cause}", *describe(made.recipe)]
     comment = "".join(f"# {''.join(filter(str.isprintable, line))}\n" for line in lines)
-    (folder / "case.toml").write_text(
-        masked(comment) + tomlkit.dumps(masked(keys | tables)), encoding="utf-8"
-    )
+    (folder / "case.toml").write_text(masked(comment) + tomlkit.dumps(masked(keys)), encoding="utf-8")

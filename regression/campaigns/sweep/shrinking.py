@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from regression.campaigns.sweep import models
-from regression.campaigns.sweep.models.recipe import Recipe, UnfitError
-from regression.campaigns.sweep.outcome import HUNG, Outcome
+from regression.campaigns.sweep.models.recipe import UnfitError
+from regression.campaigns.sweep.outcome import HUNG, Run, SweepTrial
 
 _Place = tuple[int, str]
 
 
-class SweepTrial(NamedTuple):
-    """Two are equal only if they hold the very same recipe."""
-
-    recipe: Recipe
-    outcome: Outcome
-
-
-def isolated(whole: SweepTrial, run: Callable[[Recipe], Outcome]) -> list[SweepTrial]:
+def isolated(whole: SweepTrial, run: Run) -> list[SweepTrial]:
     """The trials that stand for a model: itself, or else each operator alone and any run that fails.
 
     Each is fed what the reference gave it, so one operator's error is never put down to the next.
@@ -34,8 +26,8 @@ def isolated(whole: SweepTrial, run: Callable[[Recipe], Outcome]) -> list[SweepT
                 part = models.make(made.part(start, start + length, whole.outcome.tensors)).recipe
             except UnfitError:
                 continue
-            if (outcome := run(part)).has_a_culprit or length == 1:
-                trials.append(SweepTrial(part, outcome))
+            if (trial := run(part)).outcome.has_a_culprit or length == 1:
+                trials.append(trial)
         if any(trial.outcome.has_a_culprit for trial in trials):
             return trials
     return [*trials, whole]
@@ -44,7 +36,7 @@ def isolated(whole: SweepTrial, run: Callable[[Recipe], Outcome]) -> list[SweepT
 class Shrinker:
     """It simplifies many choices at once, and halves the set where the fault then goes away."""
 
-    def __init__(self, start: SweepTrial, run: Callable[[Recipe], Outcome], budget: int) -> None:
+    def __init__(self, start: SweepTrial, run: Run, budget: int) -> None:
         self.best, self._run, self._budget = start, run, budget
         self._tried: set[str] = set()
 
@@ -89,18 +81,13 @@ class Shrinker:
                 low = middle + 1
 
     def _accepts(self, values: dict[_Place, Any]) -> bool:
-        try:
-            recipe = models.make(self.best.recipe.changed(values)).recipe
-        except UnfitError:
+        recipe = models.completed(self.best.recipe.changed(values))
+        if recipe is None or repr(recipe.steps) in self._tried or len(self._tried) >= self._budget:
             return False
-        key = repr(recipe.steps)
-        if key in self._tried or len(self._tried) >= self._budget:
-            return False
-        self._tried.add(key)
-        outcome = self._run(recipe)
-        if outcome.cause == HUNG:  # Each such trial costs the whole time limit.
+        self._tried.add(repr(recipe.steps))
+        trial = self._run(recipe)
+        if trial.outcome.cause == HUNG:  # Each such trial costs the whole time limit.
             self._budget = 0
-        if outcome.signature != self.best.outcome.signature:
-            return False
-        self.best = SweepTrial(recipe, outcome)
-        return True
+        if fails_alike := trial.fails_like(self.best):
+            self.best = trial
+        return fails_alike

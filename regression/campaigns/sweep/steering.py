@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from regression.campaigns.sweep import models
 from regression.campaigns.sweep.models import Operator, Weights
 from regression.campaigns.sweep.models.recipe import Recipe
-from regression.campaigns.sweep.shrinking import SweepTrial
+from regression.campaigns.sweep.outcome import SweepTrial
 
 ROUND = 40
 """Models between two looks at the results. It is fixed, so that the number of jobs changes no model."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from regression.campaigns.sweep.models.recipe import Recipe
 from regression.core import files
 from regression.core.compare import Rule, Tolerance
 from regression.core.compare.tolerance import GOOD_SNR_DB
@@ -28,8 +29,8 @@ _BORROWED = ("calibration_method", "chips", "backends", "kernels")
 class Subject:
     """`tables` go into every model's case, and their paths start at `folder`.
 
-    It `needs_device` if that was asked for. `allowed_steps` are by stage.
-    `hook_files` are the `conftest.py` files that answer for the case.
+    It `needs_device` if that was asked for. `step_limits` are `[tolerance]` tables.
+    `hook_files` are those of `suite_hooks` that answer for the case.
     `formats_are_unknown` where only the toolchain's own file can say which of `formats` it takes.
     """
 
@@ -43,27 +44,25 @@ class Subject:
     tables: Mapping[str, Any]
     folder: Path
     hook_files: tuple[Path, ...]
-    allowed_steps: Mapping[str, int]
+    step_limits: Mapping[str, Any]
     least_snr_db: float
-
-    @property
-    def step_limits(self) -> dict[str, Any]:
-        """As `[tolerance]` tables."""
-        return {stage: {"max_steps": steps} for stage, steps in self.allowed_steps.items() if steps}
 
     @property
     def float_limit(self) -> dict[str, Any]:
         return {"fixed": {"min_snr_db": self.least_snr_db}}
 
-    def tables_for(self, model: Path) -> dict[str, Any]:
-        """A `[kernels]` table must cover a node, so only those for this model's operator types are kept."""
-        tables = dict(self.tables)
-        if given := tables.pop("kernels", None):
+    def keys_for(self, recipe: Recipe, model: Path) -> dict[str, Any]:
+        """Those that a generated model has both in its trial and in its saved case."""
+        keys: dict[str, Any] = {"platforms": [self.platform], "golden": False, **self.tables}
+        if recipe.is_sequence:
+            keys["state"] = {}
+        # A `[kernels]` table must cover a node, so only those for this model's operator types are kept.
+        if given := keys.pop("kernels", None):
             nodes = loading.load(model).source_graph.nodes
             types = {name for node in nodes for name in kernels.names_of(node)[1:]}
             if used := {name: table for name, table in given.items() if name in types}:
-                tables["kernels"] = used
-        return tables
+                keys["kernels"] = used
+        return keys
 
 
 def of(case: Case, device: str | None, host: str | None, format: str | None) -> Subject:
@@ -109,7 +108,7 @@ def of(case: Case, device: str | None, host: str | None, format: str | None) -> 
         tables=tables,
         folder=folder,
         hook_files=hook_files,
-        allowed_steps={stage: limit(stage).max_steps or 0 for stage in STAGES[2:]},
+        step_limits={stage: {"max_steps": n} for stage in STAGES[2:] if (n := limit(stage).max_steps)},
         least_snr_db=GOOD_SNR_DB if stated is None else min(stated, GOOD_SNR_DB),
     )
 

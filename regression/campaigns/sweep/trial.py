@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from regression.campaigns.sweep import models
 from regression.campaigns.sweep.models.recipe import Recipe
 from regression.campaigns.sweep.outcome import WRONG_KIND, Outcome, of_error
 from regression.campaigns.sweep.subject import Subject
-from regression.core.compare import Rule, Values, compare, snr_db
+from regression.core.compare import Values, snr_db
 from regression.core.errors import (
     AccumulatorOverflowError,
     BuildError,
@@ -27,20 +27,24 @@ from regression.core.errors import (
     StageSkippedError,
     WrongKindError,
 )
-from regression.core.result import Result, Tensors
+from regression.core.messages import Parent
+from regression.core.result import Array, Result, Tensors
+from regression.diagnose.explainers.replay import replay_each
+from regression.diagnose.units import in_units
 from regression.graph import Graph, ops
 from regression.graph.numerics import ROUNDINGS
 from regression.graph.ops.execute import execute
 from regression.graph.segments import segments
 from regression.model import loading
-from regression.verdict import explaining, running
+from regression.verdict import explaining, running, suite_hooks
 from regression.verdict.cases import Case
-from regression.verdict.findings import Compared, Difference, is_absent
+from regression.verdict.findings import Compared, describe, is_absent
 from regression.verdict.judging import judge
 from regression.verdict.model_case import ModelCase
 from regression.verdict.options import RunOptions
+from regression.verdict.outcome import Verdict
 from regression.verdict.planning import Plan
-from regression.verdict.runs import CaseRun, StageStop
+from regression.verdict.runs import CaseRun, StageRun, StageStop
 
 _SEVERITY = ("unchecked", "exact", "close", "one step", "larger", "missing", "refused", "crash")
 # Against float, an error is a fault only if plain 8-bit quantisation does this much better on enough values.
@@ -49,33 +53,46 @@ _FEWEST_VALUES = 32
 _FEWEST_ERRORS = 12
 
 
-def run(
+def serve(parent: Parent) -> None:
+    """A pool's worker. It answers with the stages that it enters, and then with an outcome or an error."""
+    subject = parent.receive()
+    hook = suite_hooks.load(subject.hook_files)
+    parent.send("ready")
+    for recipe, explain in parent:
+        try:
+            parent.send(_run(subject, hook, recipe, explain, parent.send))
+        except Exception as error:
+            # What the toolchain raises has become an outcome, so anything else is not its fault.
+            if is_absent(error) or isinstance(error, StageSkippedError):
+                parent.send(RegressionError(str(error)))
+            else:
+                parent.send(Outcome("unchecked", message=describe(error)))
+
+
+def _run(
     subject: Subject, hook: Any, recipe: Recipe, explain: bool, entering: Callable[[str], object]
 ) -> Outcome:
     """`entering` is told each stage before it runs. With `explain`, a mismatch is diagnosed."""
     made = models.make(recipe)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, made.file_name)
-        path.write_bytes(made.content())
+        path = made.save(Path(folder))
         definition = Case(
             "sweep",
             folder=subject.folder,
-            golden=False,
             model=path.as_posix(),
             inputs=made.samples(),
-            platforms=[subject.platform],
             stages=list(dict.fromkeys(["fixed", *subject.stages])),
-            tolerance=subject.step_limits | subject.float_limit,
-            **made.case_keys,
-            **subject.tables_for(path),
+            tolerance={**subject.step_limits, **subject.float_limit},
+            **subject.keys_for(recipe, path),
         )
         case = ModelCase(definition, None, subject.device, RunOptions(host=subject.host), hook=hook)
         with contextlib.closing(case.workspace):
             ran = _run_stages(case, entering)
-            outcome = _with_rules(case, ran, _classified(subject, case, ran))
-            if explain and outcome.kind == "mismatch" and outcome.reference:
+            verdict = judge(case, ran)
+            outcome = _with_rules(case, ran, _classified(subject, case, ran, verdict.findings.comparisons))
+            if explain and outcome.kind == "mismatch":
                 entering(outcome.stage)
-                return dataclasses.replace(outcome, cause=_cause(case, ran, outcome))
+                return dataclasses.replace(outcome, cause=_cause(case, ran, verdict, outcome.stage))
             if outcome.has_a_culprit and len(recipe.operators) > 1:
                 entering("float")
                 with contextlib.suppress(RegressionError):  # The operators then get fresh samples.
@@ -92,8 +109,8 @@ def _run_stages(case: ModelCase, entering: Callable[[str], object]) -> CaseRun:
     ran = run_outputs(*case.stages)
     if ran.load_error:
         raise ran.load_error
-    graph = ran.build.graph if ran.build else None
-    if not ran.stages or (graph and "fixed" in ran.stages and _gives(case, ran, graph, "fixed")):
+    graph, fixed = ran.build and ran.build.graph, ran.stages.get("fixed")
+    if not ran.stages or (graph and fixed and _reproducing(case, fixed, {"its own": graph})):
         return ran
     in_float = run_outputs("float")
     if "float" not in in_float.stages:
@@ -101,9 +118,8 @@ def _run_stages(case: ModelCase, entering: Callable[[str], object]) -> CaseRun:
     return dataclasses.replace(ran, stages={**in_float.stages, **ran.stages})
 
 
-def _classified(subject: Subject, case: ModelCase, ran: CaseRun) -> Outcome:
+def _classified(subject: Subject, case: ModelCase, ran: CaseRun, comparisons: list[Compared]) -> Outcome:
     """The worst that happens stands for the model, and of equals the latest."""
-    comparisons = judge(case, ran).findings.comparisons
     found = [Outcome("unchecked", message="no two stages could be compared")]
     for stage in case.stages:
         if ran.status(stage) == "not-applicable":
@@ -114,7 +130,7 @@ def _classified(subject: Subject, case: ModelCase, ran: CaseRun) -> Outcome:
             found.append(_of_stop(ran, stage, ran.stops[stage]))
             break
         elif own := [compared for compared in comparisons if compared.stage == stage]:
-            found.append(max(_of_comparisons(subject, case, ran, own), key=_gravity))
+            found.append(max((_of_comparison(subject, case, ran, one) for one in own), key=_gravity))
     versions = dict(ran.build.versions) if ran.build else {}
     for stage_run in ran.in_order():
         versions |= stage_run.summary.versions
@@ -141,34 +157,39 @@ def _of_stop(ran: CaseRun, stage: str, stop: StageStop) -> Outcome:
     return dataclasses.replace(of_error("refused" if declined else "crash", stage, text), message=stop.reason)
 
 
-def _of_comparisons(
-    subject: Subject, case: ModelCase, ran: CaseRun, comparisons: list[Compared]
-) -> Iterator[Outcome]:
-    for compared in comparisons:
-        stage, reference, name, found = compared.stage, compared.reference, compared.tensor, compared.found
-        message = f"{stage} against {reference}, output {name!r}: {found.message}"
-        if found.passed:
-            yield Outcome("exact" if found.exact else "close", stage, reference)
-        elif math.isnan(found.snr_db):
-            yield Outcome("crash", stage, message=message, cause="it gave no usable output")
-        elif reference == "float" and _is_noise(subject, case, ran, compared):
-            yield Outcome("close", stage, reference)
-        else:
-            both = _values(ran, reference, name), _values(ran, stage, name)
-            yield Outcome("mismatch", stage, reference, message, _steps(*both), look=_look(*both))
+def _of_comparison(subject: Subject, case: ModelCase, ran: CaseRun, compared: Compared) -> Outcome:
+    stage, reference, name, found = compared.stage, compared.reference, compared.tensor, compared.found
+    message = f"{stage} against {reference}, output {name!r}: {found.message}"
+    if found.passed:
+        return Outcome("exact" if found.exact else "close", stage, reference)
+    if math.isnan(found.snr_db):
+        return Outcome("crash", stage, message=message, cause="it gave no usable output")
+    if reference == "float" and _is_noise(subject, case, ran, compared):
+        return Outcome("close", stage, reference)
+    both = _values(ran, reference, name), _values(ran, stage, name)
+    return Outcome("mismatch", stage, reference, message, _steps(*both), look=_look(*both))
 
 
 def _values(ran: CaseRun, stage: str, name: str) -> Values:
     return ran.stages[stage].values(name, ran.stages[stage].samples)
 
 
-def _gives(case: ModelCase, ran: CaseRun, graph: Graph, stage: str) -> bool:
-    """Whether the stage's outputs are those of this graph."""
-    codes = execute(graph, case.model.quantize_inputs(case.inputs), streaming=case.model.streaming)
-    given = Result(fixed=codes, quantization=case.model.quantization)
-    return not ran.stages[stage].unusable and all(
-        compare(Values.of(given, name), _values(ran, stage, name), Rule()) for name in graph.outputs
-    )
+def _reproducing(case: ModelCase, run: StageRun, graphs: Mapping[str, Graph]) -> frozenset[str]:
+    """The names of those graphs that give the stage's outputs."""
+    model = case.model
+    if run.unusable:
+        return frozenset()
+
+    def joined(arrays: Iterable[Array]) -> Array:
+        return np.concatenate([array.ravel() for array in arrays])
+
+    def predict(name: str) -> Array:
+        codes = execute(graphs[name], model.quantize_inputs(case.inputs), streaming=model.streaming)
+        return joined(codes[output] for output in model.graph.outputs)
+
+    outputs = (model.graph.tensors[name] for name in model.graph.outputs)
+    actual = joined(in_units(run.values(y.name, run.samples), y.quantization, y.dtype) for y in outputs)
+    return frozenset(name for name, fit in replay_each(graphs, predict, actual, actual) if fit.reproduces)
 
 
 def _is_noise(subject: Subject, case: ModelCase, ran: CaseRun, compared: Compared) -> bool:
@@ -185,25 +206,21 @@ def _with_rules(case: ModelCase, ran: CaseRun, outcome: Outcome) -> Outcome:
         return outcome
     keys = {node: key for node in graph.nodes if (key := ops.rounding_key(node, graph))}
 
-    def reproduces(rule: str) -> bool:
+    def rounding(rule: str) -> Graph:
         nodes = tuple(ops.with_rounding(node, graph, rule) if node in keys else node for node in graph.nodes)
-        return _gives(case, ran, dataclasses.replace(graph, nodes=nodes), outcome.stage)
+        return dataclasses.replace(graph, nodes=nodes)
 
     if keys:
-        rules = frozenset(filter(reproduces, ROUNDINGS))
+        rules = _reproducing(case, ran.stages[outcome.stage], {rule: rounding(rule) for rule in ROUNDINGS})
     else:
         rules = frozenset(() if outcome.is_fault else ROUNDINGS)
     return dataclasses.replace(outcome, rules=rules, rounding_keys=frozenset(keys.values()))
 
 
-def _cause(case: ModelCase, ran: CaseRun, outcome: Outcome) -> str:
+def _cause(case: ModelCase, ran: CaseRun, verdict: Verdict, stage: str) -> str:
     """Empty where diagnosis names none."""
-    name = case.model.outputs.names[0]
-    first = compare(
-        _values(ran, outcome.reference, name), _values(ran, outcome.stage, name), Rule()
-    ).first_sample
-    difference = Difference(outcome.reference, first or 0)
-    diagnosis = explaining.explain(case, ran, ran.stages[outcome.stage], difference, locate=False)
+    difference = next(one.difference for one in verdict.failures if one.stage == stage and one.difference)
+    diagnosis = explaining.explain(case, ran, ran.stages[stage], difference, locate=False)
     return next((found["cause"] for found in diagnosis.divergences if found["causes"]), "")
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from regression.campaigns.sweep import models
-from regression.campaigns.sweep.models.recipe import Decision, Recipe, UnfitError
-from regression.campaigns.sweep.outcome import Outcome
-from regression.campaigns.sweep.shrinking import SweepTrial
+from regression.campaigns.sweep.models.recipe import Decision, Recipe
+from regression.campaigns.sweep.outcome import Run, SweepTrial
 
 # A smaller size that survives shrinking is mostly there to give the error a chance to show.
 _LARGE = 32
@@ -64,61 +63,49 @@ def of(smallest: Recipe) -> Trigger:
 
 
 def probed(
-    start: SweepTrial, smallest: SweepTrial, run: Callable[[Recipe], Outcome], budget: int
+    start: SweepTrial, smallest: SweepTrial, run: Run, budget: int
 ) -> tuple[Trigger, list[SweepTrial]]:
-    """The trigger with the other values that fail alike, and the models that fail in another way.
+    """The trigger with the other values that fail alike, and the probes that pass or have another fault.
 
     The probes keep the sizes of `start`, since an error needs many values to show what kind it is.
     """
-    trigger, last = of(smallest.recipe), len(start.recipe.steps) - 1
-    choices = start.recipe.steps[last].choices
-
-    def changed(trial: SweepTrial, values: Mapping[str, Any]) -> SweepTrial | None:
-        return _tried(trial.recipe.changed({(last, name): values[name] for name in values}), run)
-
-    def fails(trial: SweepTrial) -> bool:
-        return trial.outcome.signature == start.outcome.signature
-
-    needless = {
-        name: choices[name].simpler[0] for name in attributes(start.recipe).keys() - trigger.values.keys()
-    }
-    plain = changed(start, needless) if needless and trigger.values else None
-    base = plain if plain and fails(plain) else start
+    trigger, choices = of(smallest.recipe), start.recipe.steps[-1].choices
+    needless = attributes(start.recipe).keys() - trigger.values.keys()
+    plain = _without(needless, start, run) if needless and trigger.values else None
+    base = plain if plain and plain.fails_like(start) else start
     values, others = dict(trigger.values), []
     for name in sorted(trigger.values.keys() & choices.keys()):
         own = choices[name].value
         untried = [value for value in choices[name].options[1:] if value != own][: budget // len(values)]
-        tried = {value: trial for value in untried if (trial := changed(base, {name: value}))}
-        failing = {value: trial for value, trial in tried.items() if fails(trial)}
+        tried = {value: trial for value in untried if (trial := _with({name: value}, base, run))}
         # Named modes have code of their own, so two are taken for one fault only if no mode works.
-        is_by_mode = isinstance(own, str) and len(failing) < len(tried)
-        for value, trial in failing.items():
-            if is_by_mode or trial.outcome.looks_unlike(base.outcome):
-                others.append(trial)
-            else:
+        is_by_mode = isinstance(own, str) and not all(trial.fails_like(start) for trial in tried.values())
+        for value, trial in tried.items():
+            if trial.fails_like(start) and not (is_by_mode or trial.outcome.looks_unlike(base.outcome)):
                 values[name] |= {value}
+            elif trial.fails_like(start) or trial.outcome.passed:
+                others.append(trial)
     return Trigger(values, trigger.sizes), others
 
 
-def failing_without(
-    trigger: Trigger, trials: Iterable[SweepTrial], run: Callable[[Recipe], Outcome]
-) -> list[SweepTrial]:
+def failing_without(trigger: Trigger, trials: Iterable[SweepTrial], run: Run) -> Iterator[SweepTrial]:
     """A model that still fails once its trigger is taken away has a second fault, which the first hid."""
-    found = []
-    for recipe, outcome in trials:
-        last, choices = len(recipe.steps) - 1, recipe.steps[-1].choices
-        simplest = {(last, name): choices[name].options[0] for name in trigger.values.keys() & choices.keys()}
-        if len(attributes(recipe)) > len(simplest) > 0 and (again := _tried(recipe.changed(simplest), run)):
-            found.append((again, outcome))
-    return [again for again, first in found if again.outcome.signature == first.signature]
+    for trial in trials:
+        names = trigger.values.keys() & trial.recipe.steps[-1].choices.keys()
+        again = _without(names, trial, run) if len(attributes(trial.recipe)) > len(names) > 0 else None
+        if again and again.fails_like(trial):
+            yield again
 
 
-def _tried(recipe: Recipe, run: Callable[[Recipe], Outcome]) -> SweepTrial | None:
-    try:
-        whole = models.make(recipe).recipe
-    except UnfitError:
-        return None
-    return SweepTrial(whole, run(whole))
+def _without(names: Iterable[str], trial: SweepTrial, run: Run) -> SweepTrial | None:
+    """With these attributes at their simplest."""
+    return _with({name: trial.recipe.steps[-1].choices[name].options[0] for name in names}, trial, run)
+
+
+def _with(values: Mapping[str, Any], trial: SweepTrial, run: Run) -> SweepTrial | None:
+    """With other values in its last operator, if they make a model."""
+    recipe = models.completed(trial.recipe.changed({(-1, name): value for name, value in values.items()}))
+    return run(recipe) if recipe else None
 
 
 def describe_value(value: Any) -> str:

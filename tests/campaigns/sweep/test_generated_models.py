@@ -29,11 +29,6 @@ def is_beyond_tflite_micro(step):
     return step.op == "FULLY_CONNECTED" and chosen.get("4-bit weights") and chosen["weight scales"] != "one"
 
 
-def saved(made, folder):
-    (path := folder / made.file_name).write_bytes(made.content())
-    return path
-
-
 def test_every_operator_with_a_reference_is_generated():
     float_only = {"COS", "NEG", "SIN", "SQRT", "SQUARE"}
     assert set(TRANSLATORS) - set(models.operators("tflite")) == float_only
@@ -52,10 +47,10 @@ def test_the_default_count_reaches_every_operator_and_favours_the_common(format)
 
 
 @pytest.mark.parametrize("format", ["onnx", "tflite"])
-def test_a_seed_fixes_the_models_whatever_the_count(format):
+def test_a_seed_fixes_the_models_whatever_the_count(format, tmp_path):
     def contents(count, seed):
         return [
-            (each.content(), [values.tobytes() for values in each.samples().values()])
+            (each.save(tmp_path).read_bytes(), [values.tobytes() for values in each.samples().values()])
             for each in generated(format, count, seed)
         ]
 
@@ -73,8 +68,8 @@ def test_a_seed_fixes_the_models_whatever_the_count(format):
 def test_the_reference_equals_googles_runtimes_on_them(format, count, tmp_path):
     varied = 0
     for made in generated(format, count, seed=count):
-        path, samples, operators = saved(made, tmp_path), made.samples(), made.recipe.operators
-        model = regression.load(path, **made.case_keys)
+        path, samples, operators = made.save(tmp_path), made.samples(), made.recipe.operators
+        model = regression.load(path, state={} if made.recipe.is_sequence else None)
         assert not any(node.on_host for node in model.graph.nodes), operators
         ours = model.run("fixed", samples).fixed
         varied += len(np.unique(ours[model.outputs.names[-1]])) > 2
@@ -96,7 +91,7 @@ def test_the_reference_equals_googles_runtimes_on_them(format, count, tmp_path):
 def test_onnx_models_pass_the_checker_and_quantise_well(count, tmp_path):
     figures = []
     for made in generated("onnx", count, seed=count):
-        path, samples = saved(made, tmp_path), made.samples()
+        path, samples = made.save(tmp_path), made.samples()
         onnx.checker.check_model(path, full_check=True)
         model = regression.load(path, calibration=samples)
         exact, fixed = (model.run(stage, samples).floats for stage in ("float", "fixed"))

@@ -16,8 +16,8 @@ def test_pytorch_gives_each_operator_the_shape_of_its_recipe(tmp_path):
     for operator in models.operators("pt2"):
         recipe = Steering(models.select(["pt2"], [operator]), 0, {}).next()
         made = models.make(recipe)
-        (path := tmp_path / made.file_name).write_bytes(made.content())
-        assert frontends.describe(path).outputs[0].shape == made.values[-1].shape, recipe.operators
+        outputs = frontends.describe(made.save(tmp_path)).outputs
+        assert outputs[0].shape == made.values[-1].shape, recipe.operators
 
 
 @pytest.mark.parametrize("platform", ["executorch-xnnpack", "executorch-tosa"])

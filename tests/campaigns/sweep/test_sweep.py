@@ -196,6 +196,59 @@ def test_what_is_known_is_green_under_any_seed_until_it_is_mended_or_joined(plan
     assert "Mended: MAX_POOL_2D, missing clamp" in capsys.readouterr().out
 
 
+def test_a_known_fault_that_spreads_to_another_activation_is_new(plant, sweep):
+    line = "--operators MAX_POOL_2D --jobs 1"
+    # Only RELU_N1_TO_1 clamps below zero.
+    is_signed = 'node.attrs["clamp"][0] < graph.tensors[node.outputs[0]].quantization.zero_point'
+    plant(LOST_ACTIVATION.replace(":", f" and {is_signed}:", 1))
+    assert sweep(f"{line} --count 20")["findings"][0]["needs"] == {"activation": ["RELU_N1_TO_1"]}
+    line += " --count 1 --known out/sweep.json"
+    sweep(line, 0, report="same")
+    plant(LOST_ACTIVATION)
+    assert [one["known"] for one in sweep(line, report="spread")["findings"]] == [False]
+
+
+@pytest.mark.slow
+def test_a_clamp_that_two_pools_lose_is_new_in_a_third_operator(plant, sweep):
+    plant(LOST_ACTIVATION.replace('== "max_pool"', 'in ("max_pool", "average_pool", "add")'))
+    (finding,) = sweep("--operators MAX_POOL_2D,AVERAGE_POOL_2D --count 12 --jobs 1")["findings"]
+    assert len(finding["operators"]) == 2
+    assert brief(sweep("--operators ADD --count 8 --jobs 1 --known out/sweep.json")) == {
+        ("ADD", "mismatch", "missing clamp")
+    }
+
+
+@pytest.mark.slow
+def test_a_lost_activation_is_named_under_the_chips_own_rounding(plant, sweep):
+    plant("""
+        if node.op == "conv" and node.arrays["weights"].size > 20:
+            node = dataclasses.replace(node, arrays=node.arrays | {"bias": node.arrays["bias"] + 40})
+        return changed(node, clamp=[-128, 127])
+    """)
+    found = sweep("--operators CONV_2D,MAX_POOL_2D --count 12 --jobs 1")["findings"]
+    (lost,) = (one for one in found if "activation" in one["needs"] and one["max_steps"] > 1)
+    assert (lost["cause"], sorted(lost["operators"])) == ("missing clamp", ["CONV_2D", "MAX_POOL_2D"])
+
+
+@pytest.mark.slow
+def test_a_boards_fault_is_not_mended_by_a_sweep_without_the_board(plant, sweep, project):
+    plant(LOST_ACTIVATION)
+    earlier = sweep("--operators MAX_POOL_2D --count 4 --jobs 1 --shrink 1")
+    earlier["findings"][0]["stage"] = "hardware"
+    project.write("known.json", json.dumps(earlier))
+    plant("pass  # The simulator was never wrong.")
+    assert sweep("--operators MAX_POOL_2D --count 1 --jobs 1 --known known.json", 0)["mended"] == []
+
+
+def test_a_warning_does_not_excuse_a_crash_and_words_in_brackets_tell_two_apart(plant, sweep):
+    plant("""
+        log = {"Tanh": "[E] the table failed at [1, 2]", "Erf": "[E] the pool failed at [3]"}[node.file_op]
+        raise regression.DeviceError(f"it died\\nwarning: --fast is not supported\\n{log}")
+    """)
+    found = sweep("--operators Tanh,Erf --count 3 --jobs 1 --shrink 0")["findings"]
+    assert sorted((one["op"], one["kind"]) for one in found) == [("Erf", "crash"), ("Tanh", "crash")]
+
+
 def test_a_known_fault_that_no_model_meets_is_not_called_mended(plant, sweep):
     plant('if node.op == "max_pool" and node.attrs["strides"] == [3, 3]: return shifted(node, 9)')
     sweep("--operators MAX_POOL_2D --count 30 --jobs 1")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import heapq
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from regression.campaigns.sweep.models.recipe import (
@@ -32,36 +33,27 @@ Weights = Mapping[Operator, float]
 _SHARE_OF_SECOND_TYPE = 0.25
 _LENGTHS = (1, 1, 1, 1, 1, 1, 2, 2, 3)
 _ATTEMPTS = 50
+_STEPS_OF_A_SEQUENCE = 12
+
+
+def _maker(format: str) -> tuple[Callable[[], Any], Mapping[str, OperatorRecipe]]:
+    """What makes a builder, and the operators that it takes. A format's libraries are imported only here."""
+    if format.startswith("tflite"):
+        from regression.campaigns.sweep.models.tflite_builder import TfliteBuilder
+        from regression.campaigns.sweep.models.tflite_operators import OPERATORS
+
+        if format == "tflite":
+            return partial(TfliteBuilder, "int8"), OPERATORS
+        return partial(TfliteBuilder, "int16"), {name: each for name, each in OPERATORS.items() if each.int16}
+    from regression.campaigns.sweep.models import onnx_builder, onnx_operators, pytorch_builder
+
+    if format == "onnx":
+        return onnx_builder.OnnxBuilder, onnx_operators.OPERATORS
+    return pytorch_builder.PyTorchBuilder, pytorch_builder.OPERATORS
 
 
 def operators(format: str) -> Mapping[str, OperatorRecipe]:
-    if format == "onnx":
-        from regression.campaigns.sweep.models.onnx_operators import OPERATORS
-
-        return OPERATORS
-    if format == "pt2":
-        from regression.campaigns.sweep.models import pytorch_builder
-
-        return pytorch_builder.OPERATORS
-    from regression.campaigns.sweep.models import tflite_operators
-
-    return {
-        name: each for name, each in tflite_operators.OPERATORS.items() if format == "tflite" or each.int16
-    }
-
-
-def _builder(format: str) -> Any:
-    if format == "onnx":
-        from regression.campaigns.sweep.models.onnx_builder import OnnxBuilder
-
-        return OnnxBuilder()
-    if format == "pt2":
-        from regression.campaigns.sweep.models.pytorch_builder import PyTorchBuilder
-
-        return PyTorchBuilder()
-    from regression.campaigns.sweep.models.tflite_builder import TfliteBuilder
-
-    return TfliteBuilder("int8" if format == "tflite" else "int16")
+    return _maker(format)[1]
 
 
 @dataclass(frozen=True)
@@ -73,28 +65,20 @@ class Made:
     _builder: Any
 
     @property
-    def file_name(self) -> str:
-        return f"model{self._builder.suffix}"
-
-    @property
     def elements(self) -> int:
         return sum(math.prod(each.shape) for each in self.values)
 
-    @property
-    def case_keys(self) -> dict[str, Any]:
-        """The samples of a model that keeps state are a sequence."""
-        return {"state": {}} if self.recipe.is_sequence else {}
-
-    def content(self) -> bytes:
-        return bytes(self._builder.content())
-
     def samples(self) -> dict[str, Array]:
-        samples, given, x = (
-            self._builder.samples(self.recipe.steps[0].seed, self.recipe.is_sequence),
-            self.recipe.samples,
-            self.values[0],
-        )
-        return dict(samples | ({x.name: given} if given is not None and given.shape[1:] == x.shape else {}))
+        given, x, seed = self.recipe.samples, self.values[0], self.recipe.steps[0].seed
+        if given is not None and given.shape[1:] == x.shape:
+            return {**self._builder.samples(seed, len(given)), x.name: given}
+        count = _STEPS_OF_A_SEQUENCE if self.recipe.is_sequence else self._builder.sample_count
+        return dict(self._builder.samples(seed, count))
+
+    def save(self, folder: Path) -> Path:
+        path = folder / f"model{self._builder.suffix}"
+        path.write_bytes(self._builder.content())
+        return path
 
     def part(self, start: int, stop: int, tensors: Tensors) -> Recipe:
         """The operators from `start` to before `stop`, fed what `tensors` has for their input."""
@@ -109,8 +93,8 @@ class Made:
 
 def make(recipe: Recipe) -> Made:
     """Raises `UnfitError` where the choices make no valid model."""
-    builder, known = _builder(recipe.format), operators(recipe.format)
-    steps, values = [], list[Any]()
+    new_builder, known = _maker(recipe.format)
+    builder, steps, values = new_builder(), [], list[Any]()
     for step in recipe.steps:
         builder.draw = Draw(step)
         if values:
@@ -120,6 +104,14 @@ def make(recipe: Recipe) -> Made:
             values.append(builder.first_input(known[recipe.steps[1].op].ranks))
         steps.append(dataclasses.replace(step, choices=builder.draw.made))
     return Made(dataclasses.replace(recipe, steps=tuple(steps)), values, builder)
+
+
+def completed(recipe: Recipe) -> Recipe | None:
+    """With every choice made, or None if its own make no valid model."""
+    try:
+        return make(recipe).recipe
+    except UnfitError:
+        return None
 
 
 def select(formats: Sequence[str], names: Sequence[str] = ()) -> dict[Operator, float]:
@@ -163,8 +155,8 @@ def _step(op: str, chance: random.Random) -> RecipeStep:
 def single(operator: Operator, chance: random.Random) -> Recipe:
     format, op = operator
     while True:
-        with contextlib.suppress(UnfitError):
-            return make(Recipe(format, (_step(INPUT, chance), _step(op, chance)))).recipe
+        if recipe := completed(Recipe(format, (_step(INPUT, chance), _step(op, chance)))):
+            return recipe
 
 
 def lengthened(recipe: Recipe, weights: Weights, chance: random.Random) -> Recipe:
@@ -174,8 +166,7 @@ def lengthened(recipe: Recipe, weights: Weights, chance: random.Random) -> Recip
     for op in chance.choices(list(followers), list(followers.values()), k=_ATTEMPTS) if followers else ():
         if len(recipe.operators) >= length:
             break
-        with contextlib.suppress(UnfitError):
-            recipe = make(Recipe(recipe.format, (*recipe.steps, _step(op, chance)))).recipe
+        recipe = completed(Recipe(recipe.format, (*recipe.steps, _step(op, chance)))) or recipe
     return recipe
 
 
@@ -186,6 +177,6 @@ def near(recipe: Recipe, kept: float, chance: random.Random) -> Recipe | None:
         for step in recipe.steps:
             choices = {name: choice for name, choice in step.choices.items() if chance.random() < kept}
             steps.append(dataclasses.replace(_step(step.op, chance), choices=choices))
-        with contextlib.suppress(UnfitError):
-            return make(Recipe(recipe.format, tuple(steps))).recipe
+        if found := completed(Recipe(recipe.format, tuple(steps))):
+            return found
     return None

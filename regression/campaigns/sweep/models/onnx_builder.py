@@ -20,7 +20,6 @@ from regression.campaigns.sweep.models.recipe import (
 )
 from regression.core.result import Array
 
-_SAMPLES = 8
 # Vendors' importers lag behind, so a file has the oldest of these that its operators allow.
 _OPSET = 13
 _LATER_OPSETS = {"HardSwish": 14, "Mish": 18, "Gelu": 20}
@@ -38,7 +37,7 @@ class OnnxValue(NamedTuple):
 class OnnxBuilder:
     """`draw` is that of the step being added."""
 
-    suffix, channels_last = ".onnx", False
+    suffix, channels_last, sample_count = ".onnx", False, 8
     draw: Draw
 
     def __init__(self) -> None:
@@ -119,9 +118,9 @@ class OnnxBuilder:
     def _opset(self) -> int:
         return max(_LATER_OPSETS.get(node.op_type, _OPSET) for node in self._nodes)
 
-    def samples(self, seed: int, is_sequence: bool) -> dict[str, Array]:
+    def samples(self, seed: int, count: int) -> dict[str, Array]:
         data = np.random.default_rng(seed)
         return {
-            x.name: np.interp(noise(data, x.shape, _SAMPLES), (-1, 1), x.bounds).astype(np.float32)
+            x.name: np.interp(noise(data, x.shape, count), (-1, 1), x.bounds).astype(np.float32)
             for x in self._inputs
         }

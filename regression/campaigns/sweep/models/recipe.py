@@ -27,7 +27,6 @@ _PLANE = (1, 1, 1, 2, 3, 4, 5, 5, 6, 7, 7, 8, 8, 9, 12, 16, 17)
 _BATCH = (*[1] * 10, 2, 2)
 MOST_ELEMENTS = 8192
 MOST_WEIGHTS = 1 << 17
-STEPS_OF_A_SEQUENCE = 12
 
 
 class UnfitError(Exception):

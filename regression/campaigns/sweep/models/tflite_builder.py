@@ -11,7 +11,6 @@ import numpy as np
 from regression.campaigns.sweep.models.recipe import (
     MOST_ELEMENTS,
     MOST_WEIGHTS,
-    STEPS_OF_A_SEQUENCE,
     Decision,
     Draw,
     Shape,
@@ -21,7 +20,6 @@ from regression.campaigns.sweep.models.recipe import (
 from regression.core.result import Array
 from regression.frontends.tflite import writing
 
-_SAMPLES = 4
 _MOST_BIAS = 1 << 29  # which leaves a 32-bit sum room for the products
 _ZERO_POINTS = (0, -128, -128, -1, 1, 5, -17, 23, -60, 50, 127)
 _RANGES = {"fitted": 1.0, "narrow": 0.35, "wide": 3.0}
@@ -52,7 +50,7 @@ class TfliteValue(NamedTuple):
 class TfliteBuilder:
     """`draw` is that of the step being added."""
 
-    suffix, channels_last = ".tflite", True
+    suffix, channels_last, sample_count = ".tflite", True, 4
     draw: Draw
 
     def __init__(self, dtype: str) -> None:
@@ -216,8 +214,7 @@ class TfliteBuilder:
         self._graph.outputs = writing.unread_tensors(self._graph)
         return writing.serialize(self._model)
 
-    def samples(self, seed: int, is_sequence: bool) -> dict[str, Array]:
-        count = STEPS_OF_A_SEQUENCE if is_sequence else _SAMPLES
+    def samples(self, seed: int, count: int) -> dict[str, Array]:
         data, made = np.random.default_rng(seed), {}
         for x in self._inputs:
             half = self._codes / 2
