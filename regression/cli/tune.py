@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
         seconds = (deadline - time.monotonic()) / (len(platforms) - done)
         tuned = campaign.run(case, platform, seconds, options, device)
         print(*tuning.lines(tuned), sep="\n", flush=True)
-        if arguments.write:
+        if tuned.may_do_harm:
+            print("The case's own settings meet its limits against float, so they stay.")
+        elif tuned.changes and arguments.write:
             _write(tuned)
         elif tuned.changes and case.path:
             print("Run again with --write to put these settings in the case.")
@@ -58,8 +60,6 @@ def _write(tuned: campaign.Tuned) -> None:
     path = tuned.case.path
     assert path is not None
     changes = dict(tuned.changes)
-    if not changes:
-        return
     if tuned.platform not in (listed := cases.read(path).settings.platforms):
         changes["platforms"] = [*listed, tuned.platform]
     writing.write(path, changes)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,13 +16,14 @@ from regression.campaigns.mutate import expectations
 from regression.campaigns.mutate.surroundings import MISTAKES, Mistake
 from regression.core import cache
 from regression.core.build import Build
+from regression.core.compare import Rule, Values, compare
 from regression.core.errors import DeviceError, NotApplicableError, SettingsError, suggest
 from regression.core.progress import progress
 from regression.core.result import Array, Origin, Result, Tensors
 from regression.formats import mlf
 from regression.model import Model, archives, contract, dispatch, hooks
 from regression.targets import native
-from regression.verdict import driver, suite_hooks
+from regression.verdict import driver, outcome, suite_hooks
 from regression.verdict.cases import Case
 from regression.verdict.model_case import ModelCase
 from regression.verdict.options import RunOptions
@@ -66,8 +67,7 @@ class _MutantHooks:
         self._remembered: dict[str, Result | None] = {}
         self._runs = itertools.count()
         self.simulator: native.Simulator | None = None
-        self.mutant: int | None = None
-        self.mistake: Mistake | None = None
+        self.fault: int | Mistake | None = None  # A number is that of a mutant in the archive.
 
     def pytest_regression_build(self, model: Model) -> Any:
         return self._suite.pytest_regression_build(model=model)
@@ -76,7 +76,7 @@ class _MutantHooks:
         self, stage: str, model: Model, inputs: Tensors, dump_level: int
     ) -> Result | None:
         if stage == "csim":
-            result = self._mutated(stage, model, inputs, dump_level)
+            result = self._mutated(model, inputs, dump_level)
             result.origin = Origin(model.backend(stage))
             return result
         key = cache.digest(stage, inputs, dump_level)
@@ -86,22 +86,23 @@ class _MutantHooks:
             )
         return self._remembered[key]
 
-    def _mutated(self, stage: str, model: Model, inputs: Tensors, dump_level: int) -> Result:
+    def _mutated(self, model: Model, inputs: Tensors, dump_level: int) -> Result:
         run, done, faults = next(self._runs), dict[int, int](), model.build.faults()
+        mutant = self.fault if isinstance(self.fault, int) else None
 
         def runner(segment: int, values: Tensors, trace: bool) -> dict[str, Array]:
             assert self.simulator is not None
             count, start = max(map(len, values.values()), default=1), done.get(segment, 0)
             done[segment] = start + count
             return self.simulator(
-                segment, {**values, faults.CONTROL: faults.control(self.mutant, start, count, run)}, trace
+                segment, {**values, faults.CONTROL: faults.control(mutant, start, count, run)}, trace
             )
 
         def rightly(model: Model, inputs: Tensors) -> dict[str, Array]:
             return archives.execute(model, inputs, runner, dump_level if self._shows_layers else 0)
 
-        tensors = self.mistake.commit(rightly, model, inputs) if self.mistake else rightly(model, inputs)
-        return Result.of(tensors, backend="csim")
+        run_model = partial(self.fault.commit, rightly) if isinstance(self.fault, Mistake) else rightly
+        return Result.of(run_model(model, inputs), backend="csim")
 
 
 def _spread(items: Sequence[Any], count: int | None) -> list[Any]:
@@ -146,9 +147,9 @@ def run(
             f"Mutants run as the csim stage, which {case.name} leaves out. Add it to `stages`."
         )
     suite = suite_hooks.load(suite_hooks.conftests_of(case), _BuiltIn())
-    hook, case = _MutantHooks(suite, shows_layers=not outputs_only), copy.copy(case)
+    hook = _MutantHooks(suite, shows_layers=not outputs_only)
     # The archive of mutants is the whole model's, so no cut can run on it.
-    case.settings = case.settings.model_copy(update={"bisect_builds": 0})
+    case = case.changed({"bisect_builds": 0})
     options = RunOptions(("csim",), goldens=False)
     model_case = ModelCase(case, platform, None, options, hook=hooks.standalone(hook, ()))
     model = model_case.model
@@ -162,21 +163,20 @@ def run(
     backend = contract.backend(model.backend("csim"))
     settings = model.settings("csim") if backend and backend.portable else {}
     with native.simulator(program, settings, model.templates, model.base) as hook.simulator:
-        healthy = _checked(model_case).verdict
-        if failed := [compared for compared in healthy.findings.comparisons if not compared.found.passed]:
+        healthy = _checked(model_case)
+        if failed := [one for one in healthy.verdict.findings.comparisons if not one.found.passed]:
             raise SettingsError(
                 f"{case.name} fails at {failed[0].tensor!r} with no fault injected. Make it pass first."
             )
+        planted: list[tuple[str, str, int | Mistake]] = [
+            *((kind, mutant.node.name, number) for number, (kind, mutant) in enumerate(mutants)),
+            *((kind, mistake.place, mistake) for kind, mistake in mistakes),
+        ]
         trials = []
-        with progress("mutants", len(mutants) + len(mistakes), "mutant") as advance:
-            for number, (kind, mutant) in enumerate(mutants):
-                hook.mutant = number
-                trials.append(_trial(model_case, len(healthy.failures), kind, mutant.node.name))
-                advance(1)
-            hook.mutant = None
-            for kind, mistake in mistakes:
-                hook.mistake = mistake
-                trials.append(_trial(model_case, len(healthy.failures), kind, mistake.place))
+        with progress("mutants", len(planted), "mutant") as advance:
+            for kind, place, fault in planted:
+                hook.fault = fault
+                trials.append(_trial(healthy, kind, place))
                 advance(1)
     return trials
 
@@ -189,27 +189,27 @@ def _checked(case: ModelCase) -> driver.Checked:
     return checked
 
 
-def _trial(case: ModelCase, healthy_failures: int, fault: str, node: str) -> FaultTrial:
-    checked = _checked(case)
-    if len(checked.verdict.failures) <= healthy_failures:
-        return FaultTrial(fault, node, "missed" if _changes_a_tensor(case) else "dormant")
+def _failure_count(checked: driver.Checked) -> int:
+    """What an `[[xfail]]` covers leaves the case green, so it catches nothing."""
+    return len(outcome.unexpected(checked.verdict.findings.failures, outcome.expected_failures(checked.case)))
+
+
+def _trial(healthy: driver.Checked, fault: str, node: str) -> FaultTrial:
+    checked = _checked(healthy.case)
+    if _failure_count(checked) <= _failure_count(healthy):
+        return FaultTrial(fault, node, "missed" if _changes_a_tensor(checked.case) else "dormant")
     if not checked.explanation.divergences:
         return FaultTrial(fault, node, "caught", naming="unnamed")
     found = checked.explanation.divergences[0]
-    naming = expectations.naming(fault, found)
-    return FaultTrial(
-        fault, node, "caught", found["node"], found["cause"], naming, node in found.get("suspects", ())
-    )
+    naming, in_range = expectations.naming(fault, found), node in found.get("suspects", ())
+    return FaultTrial(fault, node, "caught", found["node"], found["cause"], naming, in_range)
 
 
 def _changes_a_tensor(case: ModelCase) -> bool:
-    for inputs in _batches(case):
-        expected, actual = (case.model.run(stage, inputs, 2).fixed for stage in ("fixed", "csim"))
-        if not all(np.array_equal(expected[name], actual[name]) for name in actual):
-            return True
+    for samples in split(range(case.count), case.count if case.model.streaming else _BATCH):
+        inputs = case.samples.take(samples)
+        expected, actual = (case.model.run(stage, inputs, 2) for stage in ("fixed", "csim"))
+        for name in actual.fixed | actual.floats:
+            if not compare(Values.of(expected, name), Values.of(actual, name), Rule()).passed:
+                return True
     return False
-
-
-def _batches(case: ModelCase) -> Iterator[Tensors]:
-    size = case.count if case.model.streaming else _BATCH
-    return map(case.samples.take, split(range(case.count), size))

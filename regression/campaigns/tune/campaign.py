@@ -42,6 +42,8 @@ class Tuned:
     """On the samples that the search did not use."""
     checked: Sequence[driver.CheckedTarget] = ()
     """Every stage with those changes, on each device."""
+    failures: Sequence[Failure] = ()
+    """Those of that run which the case does not expect."""
     costs_before: Mapping[str, float] = field(default_factory=dict)
     """What `hardware` counted on the first device."""
     costs_after: Mapping[str, float] = field(default_factory=dict)
@@ -50,20 +52,13 @@ class Tuned:
     ran_out_of_time: bool = False
 
     @property
-    def failures(self) -> list[Failure]:
-        """Those of the run of every stage that the case does not expect."""
-        checks = (check for target in self.checked for check in (target.stages, target.archive) if check)
-        return [
-            failure
-            for check in checks
-            for failure in outcome.unexpected(
-                check.verdict.findings.failures, outcome.expected_failures(check.case)
-            )
-        ]
-
-    @property
     def is_green(self) -> bool:
         return bool(self.checked) and not self.failures
+
+    @property
+    def may_do_harm(self) -> bool:
+        """The case met its limits against float, and the cheaper settings are not proved."""
+        return bool(self.changes and self.first and self.first.passes) and not self.is_green
 
     @property
     def is_over_budget(self) -> bool:
@@ -161,7 +156,7 @@ class _Campaign:
             on_all = trials.run(tuning, trials.all_samples)
             found = dataclasses.replace(found, on_all=on_all)
             if on_all.passes:
-                found = dataclasses.replace(found, checked=self._check(found.changes))
+                found = self._checked(found)
             rest = sorted({*trials.all_samples} - {*search.samples})
             if rest and found.changes and not self._case.model.streaming:
                 found = dataclasses.replace(found, on_the_rest=trials.run(tuning, rest))
@@ -169,19 +164,25 @@ class _Campaign:
             found = dataclasses.replace(found, ran_out_of_time=True)
         return found
 
-    def _check(self, changes: Mapping[str, Any]) -> list[driver.CheckedTarget]:
+    def _checked(self, found: Tuned) -> Tuned:
         """As pytest will run the case, apart from its golden."""
-        keys = {**changes, "platforms": [self._case.platform]}
-        if self._case.timeout:  # The case's own alarm takes the place of ours.
-            keys["timeout"] = max(min(self._case.timeout, self._deadline - time.monotonic()), 1e-3)
-        targets = driver.check_case(self._case.definition.changed(keys), self._case.options, self._device)
-        checked: list[driver.CheckedTarget] = []
-        while True:
-            with until(self._deadline):
-                target = next(targets, None)
-            if target is None:
-                return checked
-            checked.append(target)
+        case = self._case.definition.changed({**found.changes, "platforms": [found.platform]})
+        checked = []
+        with until(self._deadline):
+            for target in driver.check_case(case, self._case.options, self._device):
+                checked.append(target)
+                if time.monotonic() >= self._deadline:  # The alarm rings only once.
+                    break
+        checks = (check for target in checked for check in (target.stages, target.archive) if check)
+        failures = [failure for check in checks for failure in self._unexpected(check)]
+        return dataclasses.replace(found, checked=checked, failures=failures)
+
+    def _unexpected(self, check: driver.Checked) -> list[Failure]:
+        """An `[[xfail]]` that covers the loss which tuning mends is no excuse for what the settings break."""
+        expected, loss = outcome.expected_failures(check.case), Failure(self._trials.stage, "compare", "")
+        if not self._trials.first.passes:
+            expected = [one for one in expected if outcome.unexpected([loss], [one])]
+        return outcome.unexpected(check.verdict.findings.failures, expected)
 
     def _with_board_costs(self, found: Tuned) -> Tuned:
         if not found.changes or not found.checked or "hardware" not in found.checked[0].stages.ran.stages:

@@ -64,8 +64,12 @@ def until(deadline: float) -> Iterator[None]:
     """The runner and the judge record an interruption as a failure, so the clock decides what it was."""
     if (left := deadline - time.monotonic()) <= 0:
         raise OutOfTimeError
-    with contextlib.suppress(TimeLimitExceeded), time_limit(left):
-        yield
+    try:
+        with time_limit(left):
+            yield
+    except (TimeLimitExceeded, RegressionError):
+        if time.monotonic() < deadline:
+            raise
     if time.monotonic() >= deadline:
         raise OutOfTimeError
 

@@ -112,6 +112,17 @@ def test_a_loose_tolerance_misses_truncation(tolerance, outcome, status, tmp_pat
 
 
 @pytest.mark.parametrize(
+    ("extra", "fault"),
+    [
+        ('budgets.csim.cycles = 1\n[[xfail]]\nreason = "slow"', "missing-bias"),
+        ("tolerance.csim.max_steps = 100000", "output-decoded"),
+    ],
+)
+def test_a_fault_that_leaves_the_case_green_is_missed(extra, fault, tmp_path):
+    assert cli.main(["mutate", case_file(tmp_path, extra), "--fault", fault, "--nodes", "1"]) == 1
+
+
+@pytest.mark.parametrize(
     ("extra", "options", "message"),
     [
         ("", ["--fault", "missing-bais"], "Did you mean 'missing-bias'?"),

@@ -158,6 +158,28 @@ def test_a_tuned_case_gets_a_new_golden_and_loses_its_xfail(project, tune):
     project.run("--regression-recalibrate").assert_outcomes(passed=1)
 
 
+BROKEN_CSIM = """
+    def pytest_regression_infer(stage):
+        if stage == "csim":
+            raise regression.DeviceError("the chip has no such kernel")
+"""
+
+
+def test_an_xfail_for_the_loss_does_not_excuse_what_the_settings_break(project, tune):
+    tune.case('tolerance.fixed.min_snr_db = 25\n[[xfail]]\nreason = "too coarse"', stages=[*HOST, "csim"])
+    project.hooks(BROKEN_CSIM)
+    assert tune() == 1
+    assert "the run of every stage fails" in tune.printed
+
+
+def test_nodes_are_taken_out_of_a_file_only_with_proof(project, tune):
+    text = 'force_int16 = ["layer0", "layer3", "layer4"]\ntolerance.fixed.min_snr_db = 25'
+    tune.case(text, stages=[*HOST, "csim"])
+    project.hooks(BROKEN_CSIM)
+    assert tune("--write") == 1
+    assert tune.written["force_int16"] == ["layer0", "layer3", "layer4"]
+
+
 def test_a_platform_must_apply_the_keys_in_its_table(project):
     project.case(text='platforms = ["tosa"]\nplatform.tosa.force_int16 = ["first"]', stages=["float"])
     project.run().assert_outcomes(failed=1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import os
 import warnings
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +22,8 @@ QUANTISE, DEQUANTISE = (f"quantized_decomposed.{name}_per_tensor" for name in ("
 
 warnings.simplefilter("ignore", FutureWarning)  # Hundreds of these would push an error out of the log.
 torch.set_num_threads(1)
+# Where TOSA's reference model fails it would start gdb, whose backtrace then buries the error.
+os.environ.setdefault("TOSA_MODEL_NO_BACKTRACE", "1")
 
 
 def configuration(job, tool):

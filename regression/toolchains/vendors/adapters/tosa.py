@@ -15,6 +15,8 @@ ERRORS = [": error: "]
 
 # The command of this name is a Python script, which takes longer to start than the program takes to run.
 TOSA_OPT = Path(reference.__file__).parents[1] / "bin" / "tosa-opt"
+# Where the reference model fails it would start gdb, whose backtrace then buries the error.
+os.environ.setdefault("TOSA_MODEL_NO_BACKTRACE", "1")
 
 
 def build(job):
