@@ -29,8 +29,8 @@ from regression.core.errors import (
 )
 from regression.core.messages import Parent
 from regression.core.result import Array, Result, Tensors
+from regression.diagnose.divergence import in_units
 from regression.diagnose.explainers.replay import replay_each
-from regression.diagnose.units import in_units
 from regression.graph import Graph, ops
 from regression.graph.numerics import ROUNDINGS
 from regression.graph.ops.execute import execute

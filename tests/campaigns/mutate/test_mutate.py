@@ -91,9 +91,9 @@ def test_how_a_diagnosis_is_scored(fault, cause, fitting, naming):
     assert expectations.naming(fault, {"cause": cause, "causes": fitting}) == naming
 
 
-def case_file(folder, extra=""):
+def case_file(folder, extra="", fixture=MLP):
     paths = "".join(
-        f"{key} = {json.dumps(str(MLP / name))}\n"
+        f"{key} = {json.dumps(str(fixture / name))}\n"
         for key, name in (("model", "model.onnx"), ("inputs", "inputs.npz"))
     )
     (folder / "case.toml").write_text(paths + extra)
@@ -111,6 +111,7 @@ def test_a_loose_tolerance_misses_truncation(tolerance, outcome, status, tmp_pat
     assert ("rounding-truncate at 'dense3'" in capsys.readouterr().out) == (outcome == "missed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "fault"),
     [
@@ -119,7 +120,8 @@ def test_a_loose_tolerance_misses_truncation(tolerance, outcome, status, tmp_pat
     ],
 )
 def test_a_fault_that_leaves_the_case_green_is_missed(extra, fault, tmp_path):
-    assert cli.main(["mutate", case_file(tmp_path, extra), "--fault", fault, "--nodes", "1"]) == 1
+    case = case_file(tmp_path, extra, MLP.with_name("digits_cnn"))
+    assert cli.main(["mutate", case, "--fault", fault, "--nodes", "1"]) == 1
 
 
 @pytest.mark.parametrize(
