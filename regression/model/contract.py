@@ -41,6 +41,8 @@ class Toolchain:
     """The case keys and chip keys that it applies. A case that sets another for it is refused."""
     stages: tuple[str, ...] = STAGES
     """The stages that the backend of its name takes by default, of those that it can run."""
+    optional: bool = False
+    """A runtime that takes the float file, such as your firmware, does without its build."""
 
 
 @dataclass(frozen=True)

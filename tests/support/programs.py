@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from regression.core import cache
 from regression.formats.mlf.program import Buffer, Entry, Program, Source
 
 SIZE = 64
@@ -65,7 +64,7 @@ CHAIN_ENTRIES = (
 def program(folder, text, entries, name="model.c"):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(text, encoding="utf-8")
-    return Program((Source(folder / name),), (), entries, cache.digest(text, name))
+    return Program((Source(folder / name),), (), entries)
 
 
 def chain(folder, step=1, extra=""):

@@ -50,7 +50,6 @@ def prepare(
         ),
         includes=tuple(folder / name for name in described["includes"]),
         entries=tuple(Entry(name, *map(_buffers, sides)) for name, *sides in described["entries"]),
-        digest=described["digest"],
     )
 
 

@@ -47,9 +47,6 @@ class Source(NamedTuple):
 
 
 class Program(NamedTuple):
-    """`digest` covers the content of every source and header, and the flags."""
-
     sources: tuple[Source, ...]
     includes: tuple[Path, ...]
     entries: tuple[Entry, ...]
-    digest: str

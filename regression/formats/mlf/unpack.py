@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regression.core import cache, templating
+from regression.core import templating
 from regression.core.errors import DataError
 from regression.core.result import TensorSpec
 from regression.formats.mlf import csource, files, porting, schema, signature
@@ -68,7 +68,6 @@ class Unpacker:
             "sources": self._sources,
             "includes": ["codegen/host/include", "stand-ins", "runtime/include"],
             "entries": [self._entry(each) for each in callers],
-            "digest": cache.digest(self._files, self._sources),
         }
 
     def _entry(self, caller: Caller) -> Entry:

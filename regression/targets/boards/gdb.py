@@ -73,10 +73,6 @@ class _GdbLink(Link):
             try:
                 self._find_port(image)
                 self._connect()
-                if "not compatible" in self._gdb.printed:
-                    raise SettingsError(
-                        f"{self._url} is no {self._settings.cpu}. Set `cpu` in {self._chip.table}."
-                    )
                 self._write_image()
                 self._gdb.command(f"break *{self._breakpoint}")
                 if image.stack:
@@ -145,8 +141,10 @@ class _GdbLink(Link):
         while True:
             try:
                 self._gdb.connect(*self._chip.device.address(), self._settings.command_timeout)
+                self._require_stated_cpu()
                 return
             except GdbRefusedError as error:
+                self._require_stated_cpu()  # gdb may give up on another processor's registers.
                 if self._server is None:
                     raise ServerError(
                         f"{self._url} has no GDB server that gdb can use: {error} Start one, or set "
@@ -157,6 +155,10 @@ class _GdbLink(Link):
                 if time.monotonic() >= deadline:
                     raise GdbLostError(f"did not listen within {self.answer_seconds:g} s ({error})") from None
             time.sleep(_PAUSE_SECONDS)
+
+    def _require_stated_cpu(self) -> None:
+        if "not compatible" in self._gdb.printed:
+            raise SettingsError(f"{self._url} is no {self._settings.cpu}. Set `cpu` in {self._chip.table}.")
 
     def _write_image(self) -> None:
         """Flash wears out, so it is written only if it differs."""

@@ -131,4 +131,6 @@ class _Build(Build):
         return faults
 
 
-TOOLCHAIN = Toolchain(_Build, applies=("force_float", "force_int16", "calibration_method", "kernels"))
+TOOLCHAIN = Toolchain(
+    _Build, applies=("force_float", "force_int16", "calibration_method", "kernels"), optional=True
+)

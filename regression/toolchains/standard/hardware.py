@@ -14,7 +14,6 @@ from regression.core.result import Batch, Result
 from regression.formats.mlf.program import Program
 from regression.model import Model, archives, contract
 from regression.model.contract import Runner
-from regression.model.options import DEFAULT_TOOLCHAIN
 from regression.targets import boards
 from regression.targets.boards import Device, generated, starting
 from regression.targets.boards.device import Sharing, settings_for
@@ -129,7 +128,7 @@ def _open(stage: str, model: Model) -> AbstractContextManager[Runner]:
 
 def float_build(model: Model, runtime: str) -> Build | None:
     """A runtime that runs a float file ships nothing of our quantiser's, so it is held to `float`."""
-    if model.description.quantized or model.chip.toolchain != DEFAULT_TOOLCHAIN:
+    if model.description.quantized or not contract.toolchain(model.chip.toolchain).optional:
         return None
     return Build(toolchain=runtime, stays_float=True)
 

@@ -117,6 +117,14 @@ def test_a_processor_fault_is_a_device_error_with_its_place(chain, url, fault, m
         infer(chain, url, samples(1, fault))
 
 
+@pytest.mark.needs("qemu-system-arm")
+@pytest.mark.parametrize("access", ["ldrd r2, r3, [%0]", "stm %0, {r2, r3}"])
+def test_qemu_faults_on_the_unaligned_access_that_unicorn_completes(tmp_path, access):
+    body = f'__asm__ volatile("{access}" : : "r"((char *)in[0] + 1) : "r2", "r3", "memory");'
+    with pytest.raises(DeviceError, match=r"an unaligned access.* in regression_run"):
+        infer(programs.mapping(tmp_path, body), "qemu://mps2-an386", samples(1))
+
+
 @pytest.mark.parametrize("url", [UNICORN, RISCV])
 @pytest.mark.parametrize(
     ("body", "message"),

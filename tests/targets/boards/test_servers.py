@@ -207,6 +207,15 @@ def test_a_wrong_setting_is_named(server, chain, settings, error, message):
         infer(chain, server.url("gdb"), samples(), **settings)
 
 
+@pytest.mark.needs("qemu-system-riscv32")
+def test_the_default_cpu_is_named_on_a_risc_v_board(chain, tmp_path):
+    with (
+        servers.Server("qemu", "riscv", tmp_path).running() as server,
+        pytest.raises(SettingsError, match="is no cortex-m4"),
+    ):
+        infer(chain, server.url("gdb"), samples())
+
+
 @pytest.mark.parametrize("url", ["gdb://localhost", "tcp://localhost:70000", "gdb://|ls:1"])
 def test_a_url_needs_a_host_and_a_port(chain, url):
     with pytest.raises(SettingsError, match="needs a host and a port"):
