@@ -91,15 +91,23 @@ def open_numpy(path: Path, spool: Spool, only: str | None = None) -> Stored | di
         return {name: _unpacked(path, archive, member, spool) for name, member in members.items()}
 
 
-def read_numpy(path: Path, only: str | None = None) -> Array | dict[str, Array]:
-    """As `open_numpy`, but in memory."""
+def open_array(path: Path, spool: Spool, name: str) -> Stored:
+    """The array of an .npy file, or of an .npz the one of this name or else the only one."""
+    content = open_numpy(path, spool, name)
+    if not isinstance(content, dict):
+        return content
+    if len(content) != 1:
+        raise DataError(f"{path} has {list(content)}; expected {name!r}, or a single array.")
+    return next(iter(content.values()))
 
-    def whole(stored: Stored) -> Array:
-        require_fits(str(path), stored().nbytes)
-        return np.array(stored())
 
-    content = open_numpy(path, Spool(), only)
-    return {name: whole(content[name]) for name in content} if isinstance(content, dict) else whole(content)
+def in_memory(path: Path, stored: Stored) -> Array:
+    require_fits(str(path), stored().nbytes)
+    return np.array(stored())
+
+
+def read_array(path: Path, name: str) -> Array:
+    return in_memory(path, open_array(path, Spool(), name))
 
 
 def read_tensor_proto(path: Path) -> tuple[str, Array]:

@@ -2,45 +2,54 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from regression.core import pairing
 from regression.core.errors import DataError, SettingsError, suggest
-from regression.core.result import Array
-from regression.frontends.description import shape_text
-from regression.samples.conform import Shape, Target
+from regression.core.result import Array, TensorSpec
+from regression.frontends.description import FilePort, shape_text
+from regression.samples.conform import Shape, Target, conform
 from regression.samples.flat import untyped
 
-
-class ModelPort(Protocol):
-    """A model's input or output. It may also have a `quantization`."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def shape(self) -> Shape: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
+ModelPort = FilePort | TensorSpec
 
 
-@dataclasses.dataclass(frozen=True)
 class Inputs:
-    """A model's inputs, the other names that they go by, and those that samples may leave out."""
+    """A model's inputs, those that samples may leave out, and the other names that they go by."""
 
-    targets: dict[str, Target]
-    optional: Collection[str]
-    aliases: Mapping[str, str]
-
-    @property
-    def required(self) -> list[str]:
-        return [name for name in self.targets if name not in self.optional]
+    def __init__(
+        self,
+        ports: Sequence[ModelPort],
+        shapes: Mapping[str, Sequence[int]] | None,
+        optional: Collection[str],
+        aliases: Mapping[str, str] | None,
+        channels_last: bool | list[str] = False,
+    ) -> None:
+        self.optional, self._aliases = optional, aliases or {}
+        self.required = [port.name for port in ports if port.name not in optional]
+        self.targets: dict[str, Target] = {}
+        named = channels_last if isinstance(channels_last, list) else []
+        for port in ports:
+            shape, dtype = tuple((shapes or {}).get(port.name, port.shape)), np.dtype(port.dtype)
+            if port.name in named and len(shape) < 3:
+                raise SettingsError(
+                    f"`channels_last` names {port.name!r}, whose shape {shape_text(shape)} has none."
+                )
+            moved = channels_last is True and port.name not in optional and _takes_channels_first(shape)
+            quantization = port.quantization if isinstance(port, FilePort) else None
+            codes = None if quantization is None else quantization.dtype if dtype.kind == "f" else dtype
+            self.targets[port.name] = Target(port.name, shape, dtype, codes, moved or port.name in named)
+        for name in named:
+            if name not in self.targets:
+                raise SettingsError(
+                    f"`channels_last` names {name!r}, which is no input. {suggest(name, self.targets)}"
+                )
 
     def find(self, key: str) -> Target | None:
-        name = pairing.pair([key], self.targets, stated=self.aliases).get(key)
+        name = pairing.pair([key], self.targets, stated=self._aliases).get(key)
         return None if name is None else self.targets[name]
 
     def pair(self, keys: Collection[str], where: str, complete: bool = True) -> dict[str, Target]:
@@ -59,8 +68,15 @@ class Inputs:
             )
         return found
 
+    def conformed(self, given: Mapping[str, Any], where: str, complete: bool = True) -> dict[str, Array]:
+        """Arrays or lists from Python, stacked and under the model's names."""
+        return {
+            target.name: _conformed(given[key], target, f"{where}, for {key!r},")
+            for key, target in self.pair([str(key) for key in given], where, complete).items()
+        }
 
-def as_array(given: Any, target: Target, where: str) -> Array:
+
+def _conformed(given: Any, target: Target, where: str) -> Array:
     try:
         values = np.asarray(given)
     except ValueError:
@@ -75,33 +91,7 @@ def as_array(given: Any, target: Target, where: str) -> Array:
     ):
         raise DataError(f"{where} mixes samples of different types. Give them all in one.")
     is_plain = type(first) is int and values.dtype.kind in "iuf"
-    return untyped(values, target, where) if is_plain else values
-
-
-def targets_of(
-    ports: Sequence[ModelPort],
-    shapes: Mapping[str, Sequence[int]],
-    channels_last: bool | list[str],
-    optional: Collection[str],
-) -> dict[str, Target]:
-    names = [port.name for port in ports]
-    named = channels_last if isinstance(channels_last, list) else []
-    for key, given in (("[shapes]", shapes), ("`channels_last`", named)):
-        for name in given:
-            if name not in names:
-                raise SettingsError(f"{key} names {name!r}, which is no input. {suggest(name, names)}")
-    targets = {}
-    for port in ports:
-        shape, dtype = tuple(shapes.get(port.name, port.shape)), np.dtype(port.dtype)
-        if port.name in named and len(shape) < 3:
-            raise SettingsError(
-                f"`channels_last` names {port.name!r}, whose shape {shape_text(shape)} has none."
-            )
-        moved = channels_last is True and port.name not in optional and _takes_channels_first(shape)
-        quantization = getattr(port, "quantization", None)
-        codes = None if quantization is None else quantization.dtype if dtype.kind == "f" else dtype
-        targets[port.name] = Target(port.name, shape, dtype, codes, moved or port.name in named)
-    return targets
+    return conform(untyped(values, target, where) if is_plain else values, target, where)
 
 
 def _takes_channels_first(shape: Shape) -> bool:

@@ -16,7 +16,7 @@ from regression.core.errors import DataError, suggest
 from regression.core.result import Array
 from regression.frontends.description import shape_text
 from regression.samples import files
-from regression.samples.arrays import read_numpy
+from regression.samples.arrays import read_array
 from regression.samples.conform import exactly, frozen
 
 
@@ -44,14 +44,13 @@ def indices(
     """
     known = sorted(set(known))
     if all(map(_is_index, known)) and not any(map(_is_index, classes or ())):
-        index_of = {name: int(folded(name)) for name in known}
         size = len(classes) if classes else max(scores, default=1)
-        if (last := max(index_of.values())) >= size > 1:
+        if (last := max(int(folded(name)) for name in known)) >= size > 1:
             raise DataError(
                 f"{where} has the class {last}, and the model's {size} classes count from 0. "
                 f"List the names of the model's in order, as classes = [...]."
             )
-        return frozen(np.array([index_of[name] for name in names], np.int64))
+        return frozen(np.array([int(folded(name)) for name in names], np.int64))
     order = [folded(name) for name in classes] if classes else list(dict.fromkeys(map(folded, known)))
     if classes is None and scores and len(order) not in scores:
         raise DataError(
@@ -125,7 +124,10 @@ def _read_text(path: Path) -> Array:
     table = tables.read(path)
     label = columns.label_column(table)
     others = [column for column in range(table.width) if column != label]
-    if table.width > 1 and not all(tables.is_number(table.cells[column]) for column in others):
+    # A table with no number in it is read as one column, so only its heading shows that it has several.
+    heading = re.split("[,;]", table.cells[0])
+    has_text = table.width > 1 and not all(tables.is_number(table.cells[column]) for column in others)
+    if has_text or (len(heading) > 1 and any(columns.LABEL.fullmatch(cell.strip()) for cell in heading)):
         raise DataError(
             f"{path} has a column of text, such as file names, and labels pair by position alone. "
             "Keep just the labels, or sort the files into a folder for each class."
@@ -135,16 +137,9 @@ def _read_text(path: Path) -> Array:
     if len(taken) > 1 or all(map(tables.is_number, names)):
         return table.numbers(taken)
     # With no number to show where the rows begin, they follow the heading, if there is one.
-    heading = next((row for row, name in enumerate(names) if columns.LABEL.fullmatch(name)), -1)
-    return np.array(names[heading + 1 :], "T")
+    above = next((row for row, name in enumerate(names) if columns.LABEL.fullmatch(name)), -1)
+    return np.array(names[above + 1 :], "T")
 
 
 def _read(path: Path) -> Array:
-    if path.suffix.lower() in files.TEXT:
-        return _read_text(path)
-    content = read_numpy(path, only="labels")
-    if not isinstance(content, dict):
-        return content
-    if len(content) != 1:
-        raise DataError(f"{path} has {list(content)}; expected 'labels', or a single array.")
-    return next(iter(content.values()))
+    return _read_text(path) if path.suffix.lower() in files.TEXT else read_array(path, "labels")

@@ -15,13 +15,11 @@ from regression.core.progress import progress
 from regression.core.result import Array
 from regression.samples.arrays import read_tensor_proto
 from regression.samples.conform import Target, conform, fits
-from regression.samples.inputs import Inputs, ModelPort, as_array, targets_of
+from regression.samples.inputs import Inputs, ModelPort
 from regression.samples.options import Options, Source
 from regression.samples.preprocessing import Preprocess
 from regression.samples.reader import Pieces, Reader
 from regression.samples.sample_set import Column, Piece, SampleSet
-
-__all__ = ["Loaded", "coerce", "load"]
 
 _DATA_SET_FILE = re.compile(r"(input|output)_(\d+)\.pb")
 
@@ -56,22 +54,17 @@ def load(
     A folder or glob leaves out `not_samples`, such as the file of labels.
     """
     options = options or Options()
-    inputs = Inputs(targets_of(ports, shapes or {}, options.channels_last, optional), optional, aliases or {})
+    inputs = Inputs(ports, shapes, optional, aliases, options.channels_last)
     reader = Reader(inputs, options, preprocess)
     expected: Pieces = defaultdict(list)
     where = "The table of sample files" if isinstance(source, Mapping) else str(source)
-    if not isinstance(source, Mapping):
-        listed: list[tuple[Path, Target | None]] = [
-            (path, None) for path in reader.paths(source, resolve, not_samples)
-        ]
-        where = str(listed[0][0]) if len(listed) == 1 else where
+    listed: list[tuple[Path, Target | None]] = []
+    if isinstance(source, Mapping):
+        for key, own in inputs.pair(source, where).items():
+            listed += [(path, own) for path in reader.paths(source[key], resolve, not_samples)]
     else:
-        paired = inputs.pair(source, where).items()
-        listed = [
-            (path, target)
-            for key, target in paired
-            for path in reader.paths(source[key], resolve, not_samples)
-        ]
+        listed += [(path, None) for path in reader.paths(source, resolve, not_samples)]
+        where = str(listed[0][0]) if len(listed) == 1 else where
     with progress("Reading samples", len(listed), "file") as advance:
         for path, target in listed:
             if target or not (match := _DATA_SET_FILE.fullmatch(path.name)):
@@ -86,7 +79,7 @@ def load(
         joined,
         _expected(expected, joined.count),
         reader.labels(joined, scores, where) if labelled else None,
-        reader.summary.sentence(joined.count),
+        reader.summary(joined.count),
     )
 
 
@@ -98,17 +91,15 @@ def coerce(
     aliases: Mapping[str, str] | None = None,
 ) -> dict[str, Array]:
     """Samples from Python: by input name, a list of per-sample arrays or the same stacked."""
-    inputs = Inputs(targets_of(ports, shapes or {}, False, optional), optional, aliases or {})
+    inputs = Inputs(ports, shapes, optional, aliases)
     if not isinstance(given, Mapping):
         raise DataError(
             f"Samples are a dict of arrays by input name ({list(inputs.targets)}); "
             f"found {type(given).__name__}."
         )
-    pieces: Pieces = {}
-    for key, target in inputs.pair([str(key) for key in given], "The dict of samples").items():
-        where = f"The value for {key!r}"
-        pieces[target.name] = [Piece.of(conform(as_array(given[key], target, where), target, where))]
-    joined = _joined(pieces, inputs, "The dict of samples")
+    where = "The dict of samples"
+    pieces = {name: [Piece.of(values)] for name, values in inputs.conformed(given, where).items()}
+    joined = _joined(pieces, inputs, where)
     return {name: column[:] for name, column in joined.columns.items()}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from regression.core.errors import DataError
 from regression.core.result import Array
 from regression.samples import files, images
-from regression.samples.arrays import read_numpy
+from regression.samples.arrays import read_array
 from regression.samples.photos import Photos
 
 UNLABELLED = 255
@@ -41,7 +41,9 @@ class Masks:
 
 
 def _stored(path: Path) -> Array:
-    mask = np.asarray(images.upright(path) if path.suffix.lower() in files.IMAGES else read_numpy(path))
+    mask = np.asarray(
+        images.upright(path) if path.suffix.lower() in files.IMAGES else read_array(path, "mask")
+    )
     if mask.ndim == 3 and mask.shape[2] in (3, 4) and (mask[..., :3] == mask[..., :1]).all():
         mask = mask[..., 0]
     if mask.ndim != 2 or mask.dtype.kind not in "biu" or mask.min() < 0 or int(mask.max()) >= 1 << 15:

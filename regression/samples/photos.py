@@ -58,9 +58,8 @@ class PhotoPlacement(NamedTuple):
             found = np.floor((start + (np.arange(pixels) + 0.5) / pixels * length) * cells).astype(np.intp)
             return np.where((found >= 0) & (found < cells), found, -1)
 
-        return along(self.top, self.height, photo[0], grid[0]), along(
-            self.left, self.width, photo[1], grid[1]
-        )
+        rows = along(self.top, self.height, photo[0], grid[0])
+        return rows, along(self.left, self.width, photo[1], grid[1])
 
 
 class Photos:
@@ -88,15 +87,12 @@ class Photos:
         frame = self.frame
         if self._fit == "stretch" or frame is None or (size := self.size(sample)) is None:
             return PhotoPlacement()
+        width, height = frame.width, frame.height
         if self._fit == "letterbox":
-            left, top, width, height = images.letterbox(size, (frame.width, frame.height))
-        else:
-            gain = max(frame.width / size[0], frame.height / size[1])
-            covered = max(size[0] * gain / frame.width, 1), max(size[1] * gain / frame.height, 1)
-            return PhotoPlacement((1 - covered[0]) / 2, (1 - covered[1]) / 2, *covered)
-        return PhotoPlacement(
-            left / frame.width, top / frame.height, width / frame.width, height / frame.height
-        )
+            return PhotoPlacement(*np.divide(images.letterbox(size, (width, height)), [width, height] * 2))
+        gain = max(width / size[0], height / size[1])
+        covered = max(size[0] * gain / width, 1), max(size[1] * gain / height, 1)
+        return PhotoPlacement((1 - covered[0]) / 2, (1 - covered[1]) / 2, *covered)
 
     def paired(self, names: Sequence[str], where: Path) -> list[int | None]:
         """For each sample, which of these file names is its label's. Arrays pair in the names' order."""

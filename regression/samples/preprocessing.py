@@ -17,12 +17,13 @@ from regression.core.errors import DataError, RegressionError, SettingsError
 from regression.core.result import Array
 from regression.frontends.description import shape_text
 from regression.samples import files, functions
-from regression.samples.arrays import read_numpy, read_tensor_proto
-from regression.samples.conform import Target, conform
+from regression.samples.arrays import in_memory, open_numpy, read_array, read_tensor_proto
+from regression.samples.conform import Target, conform, has_batch_axis
 from regression.samples.flat import as_pcm, check_columns, untyped
 from regression.samples.images import upright
 from regression.samples.options import FrontEnd, Options
 from regression.samples.recordings import Recording
+from regression.samples.spool import Spool
 
 
 class Preprocess(NamedTuple):
@@ -37,7 +38,10 @@ class Preprocess(NamedTuple):
 def find(given: str | FrontEnd | Callable[..., Any], resolve: Callable[[str], Path]) -> Preprocess:
     if isinstance(given, FrontEnd) or (isinstance(given, str) and not functions.is_named(given)):
         front = given if isinstance(given, FrontEnd) else FrontEnd(model=given)
-        path = _existing(resolve(front.model))
+        if not (path := resolve(front.model)).is_file():
+            raise SettingsError(
+                f'`preprocess`: {path} does not exist. Name a model file, or "FILE.py:FUNCTION".'
+            )
         return Preprocess(
             functools.partial(_through_model, path, front.step), cache.digest(path, front.step), is_model=True
         )
@@ -47,14 +51,8 @@ def find(given: str | FrontEnd | Callable[..., Any], resolve: Callable[[str], Pa
     )
 
 
-def _existing(path: Path) -> Path:
-    if not path.is_file():
-        raise SettingsError(f'`preprocess`: {path} does not exist. Name a model file, or "FILE.py:FUNCTION".')
-    return path
-
-
-def _content(path: Path, found: Recording | None, options: Options) -> Any:
-    """The file's values as they are stored. One column is one axis."""
+def _content(path: Path, found: Recording | None, options: Options, only: str | None = None) -> Any:
+    """The file's values as they are stored, or of an .npz `only` one array. One column is one axis."""
     suffix = path.suffix.lower()
     if found:
         return found.values[:, 0] if found.values.shape[1] == 1 else found.values
@@ -70,7 +68,11 @@ def _content(path: Path, found: Recording | None, options: Options) -> Any:
                 f"{path} has {len(data)} bytes, which are no whole {dtype.name} values. Check `raw_dtype`."
             )
         return np.frombuffer(data, dtype).copy()
-    return read_tensor_proto(path)[1] if suffix == ".pb" else read_numpy(path)
+    if suffix == ".pb":
+        return read_tensor_proto(path)[1]
+    if only is None and suffix == ".npz" and isinstance(arrays := open_numpy(path, Spool()), dict):
+        return {name: in_memory(path, stored) for name, stored in arrays.items()}
+    return read_array(path, only or "")
 
 
 def _call(
@@ -99,15 +101,8 @@ def _call(
 
 def _windows(path: Path, found: Recording | None, options: Options, port: Target, step: int | None) -> Array:
     """As many as fit. What is left at the end is too short for another, and is dropped."""
-    values = _content(path, found, options)
-    if isinstance(values, dict):
-        if port.name not in values and len(values) != 1:
-            raise DataError(f"{path} has {list(values)}; expected {port.name!r}, or a single array.")
-        values = values.get(port.name, next(iter(values.values())))
-    shape = tuple(
-        1 if size is None and axis == 0 and len(port.shape) > 1 else size
-        for axis, size in enumerate(port.shape)
-    )
+    values = _content(path, found, options, port.name)
+    shape = (1, *port.shape[1:]) if has_batch_axis(port.shape) else port.shape
     row = math.prod(values.shape[1:])
     size = values.size if None in shape else math.prod(size or 1 for size in shape)
     if (

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from regression.core import phrases
 from regression.core.errors import DataError, SettingsError
 from regression.core.result import Array
 from regression.samples import files, labels, listing, recordings
-from regression.samples.arrays import open_numpy, read_tensor_proto
+from regression.samples.arrays import open_array, open_numpy, read_tensor_proto
 from regression.samples.conform import Target, arranged, conform, typed
 from regression.samples.flat import from_recording, read_raw
 from regression.samples.images import open_image
-from regression.samples.inputs import Inputs, as_array
+from regression.samples.inputs import Inputs
 from regression.samples.options import Options
 from regression.samples.preprocessing import Preprocess
 from regression.samples.sample_set import Piece, SampleSet
 from regression.samples.spool import Spool, Stored
-from regression.samples.summary import Summary
 
 Pieces = dict[str, list[Piece]]
 
@@ -33,7 +32,9 @@ class Reader:
     def __init__(self, inputs: Inputs, options: Options, preprocess: Preprocess | None) -> None:
         self._inputs, self._options, self._preprocess = inputs, options, preprocess
         self.pieces: Pieces = defaultdict(list)
-        self.summary = Summary()
+        self._files = 0
+        # What the report says was read and left out. Each dict is a set that keeps its order.
+        self._said: dict[str, dict[str, None]] = {"columns": {}, "arrays": {}, "sound at": {}, "left out": {}}
         self._folders: set[Path] = set()
         self._classes: dict[str, list[str]] = defaultdict(list)
         self._rates: dict[int, Path] = {}
@@ -56,35 +57,35 @@ class Reader:
                 for folder in found.folders
                 if found.are_classes or labels.folded(folder.name) in stated
             }
-            self.summary.add_files(found)
+            suffixes = Counter(path.suffix for path in found.left_out)
+            for path in found.left_out:
+                count = suffixes[path.suffix]
+                self._say(
+                    "left out", path.name if count <= 2 else f"{count:,} {path.suffix or 'other'} files"
+                )
+        self._files += len(paths)
         return paths
 
+    def _say(self, what: str, *names: str) -> None:
+        self._said[what] |= dict.fromkeys(names)
+
+    def summary(self, count: int) -> str:
+        parts = [f"{what} {phrases.first(list(names), 8)}" for what, names in self._said.items() if names]
+        return "; ".join(
+            [f"{phrases.plural(count, 'sample')} from {phrases.plural(self._files, 'file')}", *parts]
+        )
+
     def read(self, path: Path, target: Target | None) -> None:
-        recording = None
-        if path.suffix.lower() in files.RECORDINGS:
-            target = target if self._preprocess else target or self._target_of(path)
-            recording = self._recording(path, target)
+        suffix, recording = path.suffix.lower(), None
         if self._preprocess:
-            wanted = [target.name] if target else self._inputs.required
-            made = self._preprocess.apply(
-                path, recording, self._options, {name: self._inputs.targets[name] for name in wanted}
-            )
-            found = {
-                name: self.kept(values, path)
-                for name, values in self._made(made, wanted, f"What `preprocess` made of {path}").items()
-            }
-        elif (
-            target is None
-            and path.suffix.lower() == ".npz"
-            and isinstance(content := open_numpy(path, self._spool), dict)
-        ):
+            recording = self._recording(path, target) if suffix in files.RECORDINGS else None
+            found = self._preprocessed(self._preprocess, path, recording, target)
+        elif not target and suffix == ".npz" and isinstance(content := open_numpy(path, self._spool), dict):
             found = self._named(content, path)
-        elif recording and target:
-            values = from_recording(path, recording, target, self._options.raw_dtype)
-            found = {target.name: self.kept(conform(values, target, str(path)), path)}
         else:
             target = target or self._target_of(path)
-            found = {target.name: self._read_for(target, path)}
+            recording = self._recording(path, target) if suffix in files.RECORDINGS else None
+            found = {target.name: self._read_for(target, path, recording)}
         for name, piece in found.items():
             files.require_fits(str(path), 0, piece.count)
             if recording and recording.rate and piece.count > 1:
@@ -99,29 +100,26 @@ class Reader:
         stored = self._spool.keep(values)
         return Piece(len(values), lambda part: np.array(stored()[part]), path)
 
-    def _read_for(self, target: Target, path: Path) -> Piece:
+    def _read_for(self, target: Target, path: Path, recording: recordings.Recording | None) -> Piece:
         suffix = path.suffix.lower()
-        if suffix in files.IMAGES:
+        if recording:
+            values = from_recording(path, recording, target, self._options.raw_dtype)
+        elif suffix in files.RAW:
+            values = read_raw(path, target, self._options.raw_dtype)
+        elif suffix == ".pb":
+            values = read_tensor_proto(path)[1]
+        elif suffix in files.IMAGES:
             return open_image(path, target, self._options.images, self._spool)
-        if suffix in files.RAW:
-            return self.kept(
-                conform(read_raw(path, target, self._options.raw_dtype), target, str(path)), path
-            )
-        if suffix == ".pb":
-            return self.kept(conform(read_tensor_proto(path)[1], target, str(path)), path)
-        content = open_numpy(path, self._spool, only=target.name)
-        if isinstance(content, dict):
-            if len(content) != 1:
-                raise DataError(f"{path} has {list(content)}; expected {target.name!r}, or a single array.")
-            (content,) = content.values()
-        return _piece(content, target, path, str(path))
+        else:
+            return _piece(open_array(path, self._spool, target.name), target, path, str(path))
+        return self.kept(conform(values, target, str(path)), path)
 
     def labels(self, joined: SampleSet, scores: Collection[int], where: str) -> Array | None:
         """Only where every sample has one."""
         names = next((each for name, each in self._classes.items() if len(each) == joined.count), None)
         if names is None:
             if self._classes:
-                self.summary.left_out["the labels, since only some samples have one"] = None
+                self._say("left out", "the labels, since only some samples have one")
             return None
         known = {*(folder.name for folder in self._folders), *names}
         try:
@@ -137,15 +135,21 @@ class Reader:
         """The file, held to those that were read before it."""
         name = target.name if target else ""
         recording = recordings.read(path, self._options, None if self._preprocess else target)
-        if not (self._preprocess and self._preprocess.takes_rate):
-            self._require_one_rate(path, recording.rate)
+        if recording.rate:
+            self._rates.setdefault(recording.rate, path)
+            self._say("sound at", f"{recording.rate} Hz")
+        if len(self._rates) > 1 and not (self._preprocess and self._preprocess.takes_rate):
+            listed = " and ".join(f"{file} at {rate} Hz" for rate, file in self._rates.items())
+            raise DataError(f"The sounds have different rates: {listed}. Resample them to one.")
         for array in recording.arrays:
             if (other := self._arrays.setdefault((path, array), name)) != name:
                 raise DataError(
                     f"{path}: {array} would feed both {other!r} and {name!r}. Name each array after its "
                     "input, or keep each input in a file of its own."
                 )
-        self.summary.add_recording(recording)
+        self._say("columns", *recording.columns)
+        self._say("arrays", *recording.arrays)
+        self._say("left out", *recording.left_out)
         return recording if self._options.columns else self._in_one_order(path, name, recording)
 
     def _in_one_order(self, path: Path, name: str, recording: recordings.Recording) -> recordings.Recording:
@@ -164,11 +168,6 @@ class Reader:
         order = [names.index(each) for each in first]
         return recording._replace(values=recording.values[:, order], columns=headings)
 
-    def _require_one_rate(self, path: Path, rate: int | None) -> None:
-        if rate and self._rates.setdefault(rate, path) and len(self._rates) > 1:
-            listed = " and ".join(f"{file} at {each} Hz" for each, file in self._rates.items())
-            raise DataError(f"The sounds have different rates: {listed}. Resample them to one.")
-
     def _require_stated_rate(self, path: Path, rate: int, count: int) -> None:
         """A clip at three times the model's rate is as long as three samples."""
         # A function does its own cutting.
@@ -178,16 +177,26 @@ class Reader:
                 f"state sample_rate = {rate}. Otherwise resample the sound."
             )
 
-    def _made(self, made: Any, wanted: Sequence[str], where: str) -> dict[str, Array]:
-        if not isinstance(made, Mapping) and len(wanted) != 1:
-            raise DataError(
-                f"{where} is one array, and the model takes {list(wanted)}. Return a dict by name."
-            )
-        given = made if isinstance(made, Mapping) else {wanted[0]: made}
-        paired = self._inputs.pair(given, where, complete=False).items()
-        return {
-            target.name: conform(as_array(given[key], target, where), target, where) for key, target in paired
-        }
+    def _preprocessed(
+        self,
+        preprocess: Preprocess,
+        path: Path,
+        recording: recordings.Recording | None,
+        target: Target | None,
+    ) -> dict[str, Piece]:
+        wanted, where = (
+            [target.name] if target else self._inputs.required,
+            f"What `preprocess` made of {path}",
+        )
+        made = preprocess.apply(
+            path, recording, self._options, {name: self._inputs.targets[name] for name in wanted}
+        )
+        if not isinstance(made, Mapping):
+            if len(wanted) != 1:
+                raise DataError(f"{where} is one array, and the model takes {wanted}. Return a dict by name.")
+            made = {wanted[0]: made}
+        arrays = self._inputs.conformed(made, where, complete=False)
+        return {name: self.kept(values, path) for name, values in arrays.items()}
 
     def _named(self, content: dict[str, Stored], path: Path) -> dict[str, Piece]:
         inputs = self._inputs

@@ -85,12 +85,9 @@ def read_sound(path: Path, options: Options) -> Recording:
         raise DataError(
             f"{path} cannot be read as sound: {error.error_string} Save it as a PCM WAV file."
         ) from None
-    if (short := re.search(r"data : (\d+) \(should be (\d+)", log)) and int(short[2]) < int(
-        short[1]
-    ) < _UNKNOWN_LENGTH:
-        raise DataError(
-            f"{path} is cut short: it has {short[2]} of its {short[1]} bytes of sound. Copy it again."
-        )
+    lengths = re.search(r"data : (\d+) \(should be (\d+)", log)
+    if lengths and int(lengths[2]) < int(lengths[1]) < _UNKNOWN_LENGTH:
+        raise DataError(f"{path} is cut short: it has {lengths[2]} of its {lengths[1]} bytes. Copy it again.")
     if options.sample_rate not in (None, rate):
         raise DataError(
             f"{path} is sampled at {rate} Hz, and `sample_rate` is {options.sample_rate}. Resample it."

@@ -22,8 +22,6 @@ BATCH_BYTES = 16 << 20
 # Decoding a photo lets other threads run. Reading a small array does not.
 _LEAST_THREADED_READS, _LEAST_THREADED_BYTES = 4, 1 << 16
 
-Indices = Sequence[int] | Array
-
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
@@ -34,18 +32,17 @@ class Piece:
     path: Path | None = None
 
     @classmethod
-    def of(cls, values: Array, path: Path | None = None) -> Piece:
-        return cls(len(values), values.__getitem__, path)
+    def of(cls, values: Array) -> Piece:
+        return cls(len(values), values.__getitem__)
 
 
 class Column:
     """The samples of one input. It has a length and can be sliced, as their stacked array would."""
 
-    def __init__(self, name: str, pieces: Sequence[Piece], positions: Array | None = None) -> None:
-        """`positions` picks samples out of the joined pieces. By default it is all of them."""
+    def __init__(self, name: str, pieces: Sequence[Piece]) -> None:
         self.name, self._pieces = name, pieces
         self._starts = np.cumsum([0, *(piece.count for piece in pieces)])
-        self._positions = np.arange(self._starts[-1]) if positions is None else positions
+        self._positions = np.arange(self._starts[-1])
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -75,14 +72,11 @@ class Column:
         """`[1, *shape]`. Every sample must have its shape and type."""
         return self._pieces[0].read(slice(0, 1))
 
-    def subset(self, indices: Array) -> Column:
-        return Column(self.name, self._pieces, self._positions[indices])
-
     def repeated(self, count: int) -> Column:
-        return self.subset(np.zeros(count, np.intp))
+        return Column(self.name, [Piece.of(np.broadcast_to(self.first, (count, *self.first.shape[1:])))])
 
     def file(self, index: int) -> Path | None:
-        return self._pieces[int(self._owners(self._positions[[index]])[0])].path
+        return self._pieces[int(self._owners(np.array(index)))].path
 
     def _owners(self, positions: Array) -> Array:
         return np.searchsorted(self._starts, positions, "right") - 1
@@ -102,8 +96,8 @@ class Column:
 class SampleSet(Mapping[str, Array]):
     """Read-only samples by input name.
 
-    As a mapping it gives each input's stacked array, and then holds that in memory. `take`, `batches`,
-    `subset` and `columns` read only what they are asked for.
+    As a mapping it gives each input's stacked array, and then holds that in memory. `take`, `batches`
+    and `columns` read only what they are asked for.
     """
 
     def __init__(self, columns: Mapping[str, Column]) -> None:
@@ -141,14 +135,9 @@ class SampleSet(Mapping[str, Array]):
     def sample_bytes(self) -> int:
         return sum(column.first.nbytes for column in self.columns.values())
 
-    def take(self, indices: Indices) -> dict[str, Array]:
+    def take(self, indices: Sequence[int] | Array) -> dict[str, Array]:
+        require_fits(f"All at once, {len(indices):,} samples", len(indices) * self.sample_bytes)
         return {name: column[np.asarray(indices, np.intp)] for name, column in self.columns.items()}
-
-    def subset(self, indices: Indices) -> SampleSet:
-        chosen = np.asarray(indices, np.intp)
-        if np.array_equal(chosen, np.arange(self.count)):
-            return self
-        return SampleSet({name: column.subset(chosen) for name, column in self.columns.items()})
 
     def file(self, index: int) -> Path | None:
         """The file that a sample's first input came from. None for arrays from Python and random samples."""

@@ -21,7 +21,7 @@ def give(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
     runs = ran.in_order()[: 2 if "float" in ran.stages else 1]
     for text in (*_constant_samples(case), *_constant_outputs(case, runs), *_chance(case, runs, findings)):
         findings.warn(text)
-    share, has_budgets = ran.device_mac_share, case.definition.budgets("hardware", case.platform, case.device)
+    share, has_budgets = ran.device_mac_share, case.limits.budgets("hardware")
     if share is None and ran.cpu_nodes and has_budgets:
         findings.warn(
             "The host does work that we cannot count, and the hardware budgets leave it out. "

@@ -30,7 +30,7 @@ def judge(case: ModelCase) -> outcome.Verdict:
         findings.memory = {
             key: getattr(archive, key) for key in ("workspace_bytes", "constants_bytes", "io_bytes")
         }
-        for problem in against_model(archive, case.definition.mlf_limits(case.platform, case.device), model):
+        for problem in against_model(archive, case.limits.mlf(), model):
             findings.fail(None, "mlf", f"archive: {problem}")
     except NotApplicableError as error:
         findings.skipped = f"not applicable: {error}"

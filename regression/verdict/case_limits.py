@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from regression.core.compare import Rule, Tolerance
 from regression.core.compare.tolerance import GOOD_SNR_DB
+from regression.formats.mlf.limits import Limits
 from regression.model.workspace import Workspace
 from regression.verdict.cases import Case
-from regression.verdict.cases.case import table_at
-from regression.verdict.cases.settings import BOUNDARIES
+from regression.verdict.cases.case import merged, table_at
+from regression.verdict.cases.settings import BOUNDARIES, SampleLimit
 
 _DEFAULT_SNR_DB = {"float": 80, "fixed": GOOD_SNR_DB}
 
@@ -19,10 +21,26 @@ def _default_rule(boundary: str) -> Rule:
 
 
 class CaseLimits:
-    def __init__(self, case: Case, platform: str, device: str, workspace: Workspace, quantized: bool) -> None:
-        """`quantized` says whether the model file is."""
+    def __init__(
+        self, case: Case, platform: str, device: str, workspace: Workspace, is_quantized: Callable[[], bool]
+    ) -> None:
+        """`is_quantized` says whether the model file is, and is asked only once it has been opened."""
         self._case, self._platform, self._device = case, platform, device
-        self._workspace, self._quantized = workspace, quantized
+        self._workspace, self._is_quantized = workspace, is_quantized
+        self._tables = case.limit_tables(platform, device)
+        self.samples: dict[str, SampleLimit] = {}
+        for table in self._tables.values():
+            self.samples |= table.samples
+
+    def budgets(self, stage: str) -> dict[str, float]:
+        tables = (table.budgets.get(stage, {}) for table in self._tables.values())
+        return {counter: budget for table in tables for counter, budget in table.items()}
+
+    def mlf(self) -> Limits:
+        table: dict[str, Any] = {}
+        for path in self._tables:
+            table = merged(table, table_at(self._case.tables, (*path, "mlf")) or {})
+        return Limits.parse(table, "[mlf]")
 
     @property
     def stays_float(self) -> bool:
@@ -51,7 +69,7 @@ class CaseLimits:
         if boundary == "fixed":
             found, stays_float = Tolerance.combine(own, _default_rule("fixed")), False
         else:
-            stays_float = self.stays_float or bool(self._case.settings.archive and not self._quantized)
+            stays_float = self.stays_float or bool(self._case.settings.archive and not self._is_quantized())
             inherited = self.tables("fixed")
             fixed = Tolerance.combine(inherited, _default_rule("float" if stays_float else "fixed"))
             found = Tolerance.combine([fixed.without_value_limits(), *own], default=fixed)
@@ -78,5 +96,6 @@ class CaseLimits:
         return is_for_platform or len(self._case.known_platforms) == 1
 
     def _tables_with(self, keys: tuple[str, ...]) -> list[tuple[str, ...]]:
-        paths = self._case.limit_tables(self._platform, self._device)
-        return [path for path in paths if table_at(self._case.own, (*path, *keys)) not in (None, {}, [])]
+        return [
+            path for path in self._tables if table_at(self._case.own, (*path, *keys)) not in (None, {}, [])
+        ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from regression import samples
 from regression.core import cache
 from regression.core.errors import DataError, SettingsError
+from regression.core.phrases import plural
 from regression.core.result import Array
 from regression.model.interface import Interface
+from regression.samples import preprocessing
 from regression.samples.labels import load_stored
-from regression.samples.sample_set import Column
 from regression.verdict.cases import Case
 
 if TYPE_CHECKING:
@@ -24,23 +25,26 @@ if TYPE_CHECKING:
 class CaseSamples:
     def __init__(self, case: Case, interface: Interface) -> None:
         self._case, self._interface = case, interface
+        self._has_classes = case.settings.task in (None, "classification")
         self._preprocess = self._find_preprocess()
         self._calibration: samples.Loaded | None = None
         self._loaded = self._load_inputs()
+        self.inputs, self.published_outputs = self._loaded.inputs, self._loaded.expected
+        self.count, self.take = self.inputs.count, self.inputs.take
 
-    def _find_preprocess(self) -> samples.Preprocess | None:
+    def _find_preprocess(self) -> preprocessing.Preprocess | None:
         case, settings = self._case, self._case.settings
         if settings.preprocess is None:
             return None
         if settings.inputs is None or "inputs" in case.objects:
             raise SettingsError("`preprocess` turns files into inputs. Name the recordings in `inputs`.")
-        return samples.find_preprocess(case.objects.get("preprocess") or settings.preprocess, case.resolve)
+        return preprocessing.find(case.objects.get("preprocess") or settings.preprocess, case.resolve)
 
     def _load(self, key: str) -> samples.Loaded:
         case, interface = self._case, self._interface
         if key in case.objects:
             given = samples.SampleSet.of(interface.prepare(case.objects[key]))
-            return samples.Loaded(given, {}, summary=f"{samples.counted(given.count, 'sample')} from Python")
+            return samples.Loaded(given, {}, summary=f"{plural(given.count, 'sample')} from Python")
         labels = None if "labels" in case.objects else case.settings.labels
         loaded = samples.load(
             getattr(case.settings, key),
@@ -64,30 +68,13 @@ class CaseSamples:
         self._load_calibration()  # it may settle dynamic dimensions
         specs = [spec for spec in interface.inputs if spec.name not in interface.state]
         generated = samples.SampleSet.of(samples.generate(specs, settings.random_samples))
-        summary = f"{samples.counted(generated.count, 'random sample')}, since the case names no `inputs`"
+        summary = f"{plural(generated.count, 'random sample')}, since the case names no `inputs`"
         return samples.Loaded(generated.prepared(interface.prepare), {}, summary=summary)
 
     def _load_calibration(self) -> samples.Loaded | None:
         if self._calibration is None and self._case.settings.calibration is not None:
             self._calibration = self._load("calibration")
         return self._calibration
-
-    @property
-    def inputs(self) -> samples.SampleSet:
-        return self._loaded.inputs
-
-    @property
-    def count(self) -> int:
-        return self.inputs.count
-
-    def take(self, indices: Sequence[int]) -> dict[str, Array]:
-        """These samples of every input, stacked and read-only."""
-        return self.inputs.take(indices)
-
-    @property
-    def by_name(self) -> Mapping[str, Column]:
-        """All samples of each input, for code that takes slices of them."""
-        return self.inputs.columns
 
     def calibration(self) -> samples.SampleSet:
         return (self._load_calibration() or self._loaded).inputs
@@ -98,21 +85,12 @@ class CaseSamples:
         loaded = {"inputs": self._loaded, "calibration": self._calibration}
         return {key: found.summary for key, found in loaded.items() if found}
 
-    @property
-    def published_outputs(self) -> dict[str, Array]:
-        """The outputs that came with the inputs in `test_data_set_*` folders."""
-        return self._loaded.expected
-
     @cached_property
     def photos(self) -> Photos:
         from regression.samples.photos import Photos, frame_of
 
         images = self._case.settings.images
         return Photos(self.inputs, frame_of(self._interface.inputs), images.fit if images else "stretch")
-
-    @property
-    def _has_classes(self) -> bool:
-        return self._case.settings.task in (None, "classification")
 
     @cached_property
     def labels(self) -> Array | None:

@@ -149,7 +149,7 @@ def _check_cpu_nodes(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
 
 def _check_budgets(case: ModelCase, ran: CaseRun, findings: Findings, stage: str) -> None:
     counters = ran.counters(stage)
-    for counter, budget in case.definition.budgets(stage, case.platform, case.device).items():
+    for counter, budget in case.limits.budgets(stage).items():
         if counter not in counters:
             text = f"has a budget on {counter!r}, which it did not report. {suggest(counter, counters)}"
             findings.fail(stage, "budget", f"{stage} {text}")

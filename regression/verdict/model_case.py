@@ -222,8 +222,13 @@ class ModelCase:
 
     @cached_property
     def limits(self) -> CaseLimits:
-        quantized = self.model.description.quantized
-        return CaseLimits(self.definition, self.platform, self.device, self.workspace, quantized)
+        return CaseLimits(
+            self.definition,
+            self.platform,
+            self.device,
+            self.workspace,
+            lambda: self.model.description.quantized,
+        )
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -253,8 +258,7 @@ class ModelCase:
         return seconds and min(seconds, _LONGEST_TIMEOUT)
 
     def stated_samples(self, stage: str) -> SampleLimit | None:
-        own = self.definition.sample_limits(self.platform, self.device)
-        return self.options.samples.get(stage) or own.get(stage)
+        return self.options.samples.get(stage) or self.limits.samples.get(stage)
 
     def sample_limit(self, stage: str) -> int | None:
         """None where nothing is stated for `hardware`: that depends on whether the board is emulated."""

@@ -185,9 +185,8 @@ def _objection(check: GoldenCheck) -> str | None:
     wanted = case.settings.stages
     if idle := [each for each in wanted if check.ran.status(each) in ("deselected", "skipped")]:
         return f"{' and '.join(idle)} did not run"
-    limits = case.definition.sample_limits(case.platform, case.device)
     for run in check.runs:
-        own = limits.get(run.stage)
+        own = case.limits.samples.get(run.stage)
         usual = min(own, case.count) if isinstance(own, int) else case.count
         if run.stage in case.options.samples and run.count < usual:
             return f"{run.stage} ran only {run.count} samples"

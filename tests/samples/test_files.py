@@ -3,7 +3,6 @@
 import pickle
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,13 +11,11 @@ from onnx import numpy_helper
 from regression import samples
 from regression.core.errors import DataError, SettingsError
 from regression.core.result import Quantization
+from regression.frontends import FilePort
 
 
-class Port(NamedTuple):
-    name: str
-    shape: tuple
-    dtype: str = "float32"
-    quantization: Quantization | None = None
+def Port(name, shape, dtype="float32", quantization=None):
+    return FilePort(name, shape, dtype, quantization)
 
 
 X = Port("x", (1, 3, 4, 5))
@@ -338,6 +335,12 @@ def test_python_samples_may_be_listed_or_stacked():
 def test_wrong_python_samples_are_named(given, message):
     with raises(message):
         samples.coerce(given, [CODES])
+
+
+def test_a_table_of_file_names_and_labels_is_refused_as_such():
+    Path("labels.csv").write_text("file,label\na.png,cat\nb.png,dog\n")
+    with raises("has a column of text"):
+        samples.load_labels(Path("labels.csv"), 2, ["cat", "dog"])
 
 
 def test_labels_in_each_form():

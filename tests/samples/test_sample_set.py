@@ -43,9 +43,7 @@ def test_batches_join_to_the_whole_and_have_its_digest(mixed, most_bytes, sizes)
 def test_any_samples_can_be_taken_and_know_their_files(mixed):
     order = [6, 2, 3, 0, 0]
     np.testing.assert_array_equal(mixed.take(order)["x"], DATA[order])
-    subset = mixed.subset(order)
-    np.testing.assert_array_equal(subset["x"], DATA[order])
-    assert [subset.file(index).name for index in range(3)] == ["c.png", "a.npy", "b.npz"]
+    assert [mixed.file(index).name for index in order[:3]] == ["c.png", "a.npy", "b.npz"]
 
 
 def test_a_photo_is_decoded_once_and_only_when_it_is_needed(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from regression.core import cache, files
 from regression.core.compare import Rule, Tolerance
 from regression.core.errors import SettingsError, StageSkippedError
 from regression.core.validation import as_toml_values
-from regression.formats.mlf.limits import Limits
 from regression.frontends import sources
 from regression.verdict.cases.settings import (
     FUNCTION_KEYS,
@@ -22,7 +21,6 @@ from regression.verdict.cases.settings import (
     Download,
     LimitTables,
     PlatformLimits,
-    SampleLimit,
     Settings,
 )
 
@@ -65,14 +63,6 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, dict | list):
         return all(map(_is_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
 
 
 def tables_for_device(keys: Collection[str], device: str) -> list[str]:
@@ -152,8 +142,7 @@ class Case:
     @property
     def skip_reason(self) -> str | None:
         try:
-            for text in _texts({key: value for key, value in self.tables.items() if key != "xfail"}):
-                files.expand(text)
+            files.expand_all({key: value for key, value in self.tables.items() if key != "xfail"})
         except StageSkippedError as error:
             return str(error)
         return None
@@ -207,17 +196,3 @@ class Case:
         """The boundary's tables, the most general first."""
         own = (each.tolerance for each in self.limit_tables(platform, device).values())
         return [table[boundary] for table in (self._project.tolerance, *own) if boundary in table]
-
-    def sample_limits(self, platform: str, device: str) -> dict[str, SampleLimit]:
-        tables = self.limit_tables(platform, device).values()
-        return {stage: limit for each in tables for stage, limit in each.samples.items()}
-
-    def budgets(self, stage: str, platform: str, device: str) -> dict[str, float]:
-        tables = (each.budgets.get(stage, {}) for each in self.limit_tables(platform, device).values())
-        return {counter: budget for table in tables for counter, budget in table.items()}
-
-    def mlf_limits(self, platform: str, device: str) -> Limits:
-        table: dict[str, Any] = {}
-        for path in self.limit_tables(platform, device):
-            table = merged(table, table_at(self.tables, (*path, "mlf")) or {})
-        return Limits.parse(table, "[mlf]")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regression.core import phrases
 from regression.core.compare import Tolerance
 from regression.core.errors import RegressionError
 from regression.verdict.findings import Difference, Failure, Findings, Margin, Reading, is_absent
@@ -179,11 +180,10 @@ class Measurer:
                 doubtful.append(text)
         start = f"{run.stage} against float: it loses"
         if sure:
-            more = f" and {len(sure) - 4:,} more classes" if len(sure) > 4 else ""
             key = "metrics.agreement.min = 0" if has_task else "a limit on accuracy"
-            self._fail(run, f"{start} {', '.join(sure[:4])}{more}. To accept that, state {key}.", "float")
+            self._fail(run, f"{start} {phrases.first(sure, 4)}. To accept that, state {key}.", "float")
         elif doubtful:
-            self._findings.warn(f"{start} {', '.join(doubtful[:4])}, too few to tell. Give more samples.")
+            self._findings.warn(f"{start} {phrases.first(doubtful, 4)}, too few to tell. Give more samples.")
 
     def _check_varies(self, run: StageRun, changed: int) -> None:
         """Where one answer is nearly always right, a stage that gives no other agrees well with float."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 Interval = tuple[float, float]
+Measure = Callable[[Sequence[int]], Mapping[str, float]]
 _Z = 1.96
 # Student's t by degrees of freedom. Beyond these, _Z + 2.7 / degrees is within 1% of it.
 _T = (math.inf, 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
@@ -28,13 +29,9 @@ def of_paired_drop(lost: int, won: int, count: int) -> Interval:
     return centre - half, centre + half
 
 
-def by_jackknife(
-    measure: Callable[[Sequence[int]], Mapping[str, float]],
-    whole: Mapping[str, float],
-    samples: Sequence[int],
-    groups: int,
-) -> dict[str, Interval]:
+def by_jackknife(measure: Measure, samples: Sequence[int], groups: int) -> dict[str, Interval]:
     """For any measure of a set: leave out each group of samples in turn, and see how far it moves."""
+    whole = measure(samples)
     groups = min(groups, len(samples))
     if groups < 2:
         return dict.fromkeys(whole, (-math.inf, math.inf))
@@ -47,3 +44,11 @@ def by_jackknife(
         half = t * math.sqrt((groups - 1) * np.var([rest.get(name, value) for rest in without]))
         found[name] = value - half, value + half
     return found
+
+
+def of_drops(before: Measure, after: Measure, samples: Sequence[int], groups: int) -> dict[str, Interval]:
+    def drops(some: Sequence[int]) -> dict[str, float]:
+        now = after(some)
+        return {name: value - now[name] for name, value in before(some).items() if name in now}
+
+    return by_jackknife(drops, samples, groups)

@@ -120,13 +120,9 @@ class StageMeasures:
 
     def own_drop_interval(self, name: str, before: StageMeasures, samples: Sequence[int]) -> Interval | None:
         """None for a function that works only on the whole set."""
-
-        def drop(some: Sequence[int]) -> dict[str, float]:
-            return {name: before._own_values(some)[name] - self._own_values(some)[name]}
-
-        samples = self.with_truth(samples)
         with contextlib.suppress(DataError, KeyError):
-            interval = intervals.by_jackknife(drop, drop(samples), samples, _JACKKNIFE_GROUPS)[name]
+            sides = before._own_values, self._own_values
+            interval = intervals.of_drops(*sides, self.with_truth(samples), _JACKKNIFE_GROUPS)[name]
             return interval if math.isfinite(interval[0]) else None
         return None
 

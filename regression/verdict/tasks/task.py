@@ -94,20 +94,12 @@ class Task(abc.ABC):
         self, share: Callable[[Sequence[int]], float], samples: Sequence[int]
     ) -> tuple[float, Interval]:
         """A figure from 0 to 1 on these samples, and its interval."""
-
-        def named(some: Sequence[int]) -> dict[str, float]:
-            return {"share": float(share(some))}
-
-        whole = named(samples)
-        low, high = intervals.by_jackknife(named, whole, samples, self.jackknife_groups)["share"]
-        return whole["share"], (max(low, 0), min(high, 1))
+        found = intervals.by_jackknife(lambda some: {"share": share(some)}, samples, self.jackknife_groups)
+        low, high = found["share"]
+        return float(share(samples)), (max(low, 0), min(high, 1))
 
     def drop_intervals(self, before: Scorer, after: Scorer, samples: Sequence[int]) -> dict[str, Interval]:
-        def drops(some: Sequence[int]) -> dict[str, float]:
-            now = after.values(some)
-            return {name: value - now[name] for name, value in before.values(some).items() if name in now}
-
-        found = intervals.by_jackknife(drops, drops(samples), samples, self.jackknife_groups)
+        found = intervals.of_drops(before.values, after.values, samples, self.jackknife_groups)
         return {name: (max(low, -1), min(high, 1)) for name, (low, high) in found.items()}
 
 

@@ -321,7 +321,7 @@ def test_the_intervals_hold_the_truth_95_times_in_100():
         found = (
             intervals.of_share(lost, 100),
             intervals.of_paired_drop(lost, won, 100),
-            intervals.by_jackknife(mean, mean(range(40)), range(40), 10)["mean"],
+            intervals.by_jackknife(mean, range(40), 10)["mean"],
         )
         held += [low <= truth <= high for (low, high), truth in zip(found, (0.08, 0.05, 0), strict=True)]
     assert held / 400 == pytest.approx([0.95] * 3, abs=0.03)
