@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from regression.core.result import Array, Origin, Result, Tensors
 from regression.core.trace import Trace, count, take
 from regression.diagnose import spans
 from regression.diagnose.layers import file_graph
-from regression.diagnose.mismatch import Mismatch
 from regression.graph import Graph
 from regression.model import Model, contract
 
@@ -38,6 +38,21 @@ _ON_THE_HOST, _ON_A_DEVICE = 10, 30
 _COST_OF_AN_INPUT_VALUE = 1000
 # To or from a real board, whose link may be a serial line at 115,200 baud.
 _COST_OF_A_BYTE_SENT = SECOND // 11_520
+
+
+class Mismatch(NamedTuple):
+    """`stage` gave `actual` where `reference` gave `expected`.
+
+    Both traces start at the same sample and hold `sample`, the first of the case's that fails.
+    `inputs` are all the case's samples, of which diagnosis slices out the few that it runs again.
+    """
+
+    reference: str
+    stage: str
+    expected: Trace
+    actual: Trace
+    sample: int
+    inputs: Tensors
 
 
 class RerunError(Exception):

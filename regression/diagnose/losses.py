@@ -32,13 +32,10 @@ _SLIVER = 1 / 16
 _BULK_PERCENTILES = (0.5, 99.5)
 _FEWEST_VALUES, _MOST_VALUES = 200, 1 << 20
 _SAMPLES_READ = 32
-_CHECK_THE_ACTIVATION = (
-    "More bits will not help. Check that layer's activation and zero point in the quantised file."
-)
 
 
 class Loss(NamedTuple):
-    """`layers` have the costliest marked."""
+    """`layers` have the costliest marked, and the first cause as a note on the worst."""
 
     lines: list[str]
     layers: list[LayerEntry]
@@ -49,28 +46,37 @@ class _Reason(NamedTuple):
     evidence: str
     cure: str
 
+    @property
+    def lines(self) -> list[str]:
+        return [f"Cause: {self.cause}.", f"  {self.evidence}", f"  {self.cure}"]
+
 
 def explain_loss(
     model: Model,
     layers: Sequence[LayerEntry],
     reference: Trace | None,
     stage: Trace | None,
-    samples: SampleSet | None = None,
+    samples: SampleSet,
 ) -> Loss:
     """`reference` and `stage` are the dumps that `layers` were measured on: the first of the `samples`."""
     if stage and model.build.graph is None and (graph := file_graph(model)):
         layers = _replayed(layers, graph, stage)
     ranked = _ranked(layers)
-    has_lost_activation = bool(ranked) and "note" in ranked[0]
-    lines: list[str] = []
-    if reference and not has_lost_activation:
-        lines += _CauseSearch(model, reference, stage).lines(
-            ranked, samples or SampleSet.of(reference.inputs)
+    marked = {layer["tensor"]: layer | {"costly": True} for layer in ranked}
+    lines = list(_ranking(layers, ranked))
+    if ranked and "note" in ranked[0]:
+        lines.append(
+            "More bits will not help. Check that layer's activation and zero point in the quantised file."
         )
-    lines += _ranking(layers, ranked)
-    lines.append(_CHECK_THE_ACTIVATION if has_lost_activation else _advice(model))
-    named = {layer["tensor"] for layer in ranked}
-    return Loss(lines, [layer | {"costly": True} if layer["tensor"] in named else layer for layer in layers])
+    else:
+        reasons = _CauseSearch(model, reference, stage).reasons(ranked, samples) if reference else []
+        lines = [*(line for reason in reasons for line in reason.lines), *lines]
+        # A file's only cure is to be quantised again, and a cause has already said how.
+        if not (reasons and model.description.quantized):
+            lines.append(_advice(model))
+        if reasons and ranked:
+            marked[ranked[0]["tensor"]]["note"] = f"Cause: {reasons[0].cause}. {reasons[0].evidence}"
+    return Loss(lines, [marked.get(layer["tensor"], layer) for layer in layers])
 
 
 def _replayed(layers: Sequence[LayerEntry], graph: Graph, stage: Trace) -> list[LayerEntry]:
@@ -195,8 +201,8 @@ class _CauseSearch:
         self._is_file = model.description.quantized
         self._graph = model.build.graph or file_graph(model)
 
-    def lines(self, ranked: Sequence[LayerEntry], samples: SampleSet) -> Iterator[str]:
-        """An input that does not fit spoils every range after it, so the layers are then not asked."""
+    def reasons(self, ranked: Sequence[LayerEntry], samples: SampleSet) -> list[_Reason]:
+        """One for each cause. An input that does not fit spoils every range after it, so it comes alone."""
         inputs = {
             name: values
             for name, values in _some(samples).items()
@@ -204,13 +210,14 @@ class _CauseSearch:
         }
         reasons = [reason for name, values in inputs.items() if (reason := self._of_input(name, values))]
         if not reasons and any(self._starts_weakly(name, values) for name, values in inputs.items()):
-            yield "The layers are measured on the first samples, which are far weaker than the others."
-            yield "  Put typical samples first to see a cause and a true ranking."
-        elif not reasons and self._graph:
+            evidence = "The layers are measured on the first samples, which are far weaker than the others."
+            return [_Reason(Cause.UNKNOWN, evidence, "Put typical samples first, to see where the loss is.")]
+        if not reasons and self._graph:
             reasons = [reason for layer in ranked for reason in self._of_layer(self._graph, layer) if reason]
-        for cause in dict.fromkeys(reason.cause for reason in reasons):
-            _, evidence, cure = next(reason for reason in reasons if reason.cause == cause)
-            yield from (f"Cause: {cause}.", f"  {evidence}", f"  {cure}")
+        first: dict[Cause, _Reason] = {}
+        for reason in reasons:
+            first.setdefault(reason.cause, reason)
+        return list(first.values())
 
     def _starts_weakly(self, name: str, values: Array) -> bool:
         bulk = _bulk(values)

@@ -24,8 +24,9 @@ from regression.core.compare import Rule
 from regression.core.entry import DivergenceEntry
 from regression.diagnose import causes, evidence, explainers, location, reproducer, wording
 from regression.diagnose.causes import Cause
+from regression.diagnose.cutting.cuts import Budget
 from regression.diagnose.cutting.narrowing import Narrowed, narrow
-from regression.diagnose.mismatch import Budget, Mismatch
+from regression.diagnose.evidence import Mismatch
 from regression.formats.dumps.saving import plain
 from regression.model import Model
 
@@ -39,8 +40,6 @@ class Diagnosis:
 
     divergences: list[DivergenceEntry] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
-    layers_compared: int = 0
-    layers_total: int = 0
 
     @property
     def names_a_mistake(self) -> bool:
@@ -77,7 +76,7 @@ def explain(
         if folder is not None:
             with _contained(stops, "Writing a reproducer"):
                 lines += _write_reproducers(narrowed, entries, folder, case or {})
-        return Diagnosis(entries, [*stops, *lines], inquiry.layers_compared, inquiry.layers_total)
+        return Diagnosis(entries, [*stops, *lines])
     return Diagnosis(lines=stops)
 
 

@@ -64,6 +64,9 @@ class MatrixRow(NamedTuple):
             place = "somewhere from" if "suspects" in first else "at"
             node = phrases.shortened(first["node"], 120)
             return f"{first['stage']} first differs {place} {node}; cause: {first['cause']}"
+        noted = [each for each in entry.get("layers", []) if each.get("costly") and "note" in each]
+        if noted and "grown" not in entry:
+            return f"Quantisation loses too much at {phrases.short(noted[0]['node'])}. {noted[0]['note']}"
         text = [*entry.get("failures", []), entry.get("reason", "")][0]
         lines = text.removeprefix(f"{entry['case']} [{entry['platform']}] ").strip().splitlines()
         shown = 2 if "grown" in entry else 1  # The second line of a growth names the layers.

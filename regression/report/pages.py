@@ -16,7 +16,7 @@ from regression.report import matrix, measures, remarks, units
 from regression.report.remarks import Remark
 
 # What has a meaning anywhere, an underscore that is not inside a word, and the start of a quote or list.
-_MARKUP = r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+>]"
+_MARKUP = r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|^>|^[-+] "
 _URGENCY = {"failed": 0, "warned": 1}
 _FILTERED = ("new failure", "stopped running", "drift", "flaky", "warning", "fixed", "changed", "new")
 

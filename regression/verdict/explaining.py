@@ -16,7 +16,6 @@ from regression.core.entry import DivergenceEntry, LayerEntry, TaskEntry
 from regression.core.files import file_stem
 from regression.core.trace import Trace, same
 from regression.diagnose.layers import layer_table
-from regression.diagnose.mismatch import Budget, Mismatch
 from regression.verdict.findings import Difference, Failure, describe
 from regression.verdict.model_case import ModelCase
 from regression.verdict.outcome import Verdict
@@ -25,6 +24,8 @@ from regression.verdict.time_limit import TimeLimitExceeded
 
 if TYPE_CHECKING:
     from regression.core.result import Tensors
+    from regression.diagnose.cutting.cuts import Budget
+    from regression.diagnose.evidence import Mismatch
     from regression.diagnose.pipeline import Diagnosis
 
 # Of the inputs and outputs that diagnosis is handed around the sample that fails.
@@ -173,7 +174,7 @@ def _explain_difference(
     from regression.diagnose.losses import explain_loss
 
     in_float = ran.stages["float"].dump if "float" in ran.stages else None
-    loss = explain_loss(case.model, explanation.layers, in_float, run.dump)
+    loss = explain_loss(case.model, explanation.layers, in_float, run.dump, case.samples.inputs)
     lines += loss.lines
     explanation.layers = loss.layers
 
@@ -213,6 +214,8 @@ def explain(
 
 
 def _mismatch(case: ModelCase, reference: StageRun, run: StageRun, difference: Difference) -> Mismatch:
+    from regression.diagnose.evidence import Mismatch
+
     sample, dumps = difference.sample, difference.dumps
     if dumps:
         expected, actual = dumps
@@ -246,6 +249,8 @@ def _dump_repeats(run: StageRun, sample: int) -> bool:
 
 def _budget(case: ModelCase) -> Budget | None:
     """At most half of what is left of the case's own time limit."""
+    from regression.diagnose.cutting.cuts import Budget
+
     settings = case.settings
     left = signal.getitimer(signal.ITIMER_REAL)[0] if case.timeout else 0
     seconds = min(settings.bisect_seconds, left / 2 or math.inf)

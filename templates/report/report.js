@@ -114,13 +114,16 @@ function layerSamples(entry) {
   return html("p", { class: "muted note" }, `SNR by layer is measured on ${few}.${rest}`);
 }
 
+// With no integer graph, the noise that a layer adds stands in for its SNR in isolation.
+const snrAlone = (layer) => layer.added_snr_db ?? layer.isolated_snr_db;
+
 function snrByLayer(entry, width) {
   const layers = entry.layers ?? [];
   return plotPanel("SNR against float, by layer", {
     width,
     series: [
       { name: "accumulated", values: layers.map((layer) => layer.snr_db) },
-      { name: "the layer alone", values: layers.map((layer) => layer.isolated_snr_db) },
+      { name: "the layer alone", values: layers.map(snrAlone) },
     ],
     labels: layers.map((layer) => layer.node),
     // Converters join the names of fused nodes, which then all start and end alike.
@@ -138,6 +141,12 @@ function drift(comparisons, width) {
   return plotPanel("Drift over time", { series, labels, width });
 }
 
+// Converters join the names of fused nodes, so a long one is cut to two lines.
+function layerName({ node, note }) {
+  if (!note && node.length <= 32) return node;
+  return html("div", { class: "long" }, html("div", { class: "node", title: node }, node), note && html("p", { class: "warned" }, note));
+}
+
 function layerTable(entry) {
   const layers = entry.layers ?? [];
   if (!layers.length) return null;
@@ -153,13 +162,13 @@ function layerTable(entry) {
     failed: marks[index] === "marked",
     mark: marks[index],
     keys: [
-      index, layer.node, layer.op, layer.on_device, exactLast(layer.snr_db), exactLast(layer.isolated_snr_db), layer.saturation,
+      index, layer.node, layer.op, layer.on_device, exactLast(layer.snr_db), exactLast(snrAlone(layer)), layer.saturation,
       ...works.map(([unit]) => layer[unit]), memory(layer),
     ],
     cells: [
-      index + 1, layer.note ? html("div", { class: "long" }, layer.node, html("p", { class: "warned" }, layer.note)) : layer.node,
+      index + 1, layerName(layer),
       layer.op, layer.on_device ? "device" : html("span", { class: "badge warned" }, "CPU"),
-      decibels(layer.snr_db), decibels(layer.isolated_snr_db), percent(layer.saturation),
+      decibels(layer.snr_db), decibels(snrAlone(layer)), percent(layer.saturation),
       ...works.map(([unit, most]) => layer[unit] !== undefined && bar(number(Math.round(layer[unit])), [layer[unit]], most)),
       bar(bytes(memory(layer)), [layer.weight_bytes, layer.output_bytes], mostMemory),
     ],

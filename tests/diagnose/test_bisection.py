@@ -13,7 +13,7 @@ from onnx import helper
 import regression
 from regression.cli import main
 from regression.diagnose.causes import Cause
-from regression.diagnose.mismatch import Budget
+from regression.diagnose.cutting.cuts import Budget
 from regression.graph import ops
 from regression.graph.ops.execute import execute
 from regression.graph.segments import segments
@@ -32,8 +32,7 @@ def tflite_case(project, text="", hook=None):
     np.savez(folder / "inputs.npz", **black_box.save_tflite(folder / "model.tflite")[1])
     if hook is not None:
         project.hooks(f"""
-            from regression.samples import SampleSet, spool
-from tests.diagnose import black_box
+            from tests.diagnose import black_box
             def pytest_regression_infer(stage, model, inputs):
                 return black_box.infer(model, inputs, {hook}) if stage == "hardware" else None
         """)
@@ -138,8 +137,7 @@ def test_a_dump_without_the_input_blames_the_first_node_only_if_another_is_fed_r
 ):
     tflite_case(project)
     project.hooks(f"""
-        from regression.samples import SampleSet, spool
-from tests.diagnose import black_box
+        from tests.diagnose import black_box
         from tests.support.tflite import run_litert
 
         def pytest_regression_infer(stage, model, inputs):

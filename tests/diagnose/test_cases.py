@@ -14,8 +14,8 @@ from regression.cli import main
 from regression.core.trace import Trace
 from regression.diagnose import causes, explainers
 from regression.diagnose.causes import Cause
+from regression.diagnose.evidence import Mismatch
 from regression.diagnose.layers import layer_table
-from regression.diagnose.mismatch import Mismatch
 from regression.diagnose.pipeline import explain
 from tests.support import faulty_device, projects
 from tests.support.faulty_device import CONV, DENSE, DEPTHWISE, HEAD, POOL, Device
@@ -189,7 +189,7 @@ def test_a_foreign_build_is_compared_by_name_and_patterns_still_work(project, tm
     model = regression.load(project.case() / "model.onnx", plugins=[Toolchain(weights)])
     found = faulty_device.explain(model, projects.samples(), folder=tmp_path)
     assert [(each["node"], each["cause"]) for each in found.divergences] == [("second", Cause.POWER_OF_TWO)]
-    assert (found.layers_compared, found.layers_total) == (3, 3)
+    assert "3 of 3 layers compared" in "".join(found.lines)
     files = [f"{found.divergences[0]['reproducer']}/{side}.npz" for side in ("expected", "actual")]
     assert main(["diff", *files]) == 1
     layers = layer_table(model, *(model.run(each, projects.samples(), 2) for each in ("float", "fixed")))

@@ -59,7 +59,7 @@ ARITHMETIC = [
 def test_arithmetic_is_named_at_its_node(diagnose, node, fault, cause):
     found = diagnose(Device({node: fault}))
     assert named(found) == [(node, cause)]
-    assert (found.layers_compared, found.layers_total) == (7, 7)
+    assert "7 of 7 layers compared." in found.lines
 
 
 @pytest.mark.parametrize(("node", "fault", "cause"), ARITHMETIC[::3])
@@ -252,7 +252,8 @@ def test_a_dump_with_channels_last_is_transposed_everywhere(diagnose):
 def test_a_partial_dump_narrows_the_search(diagnose):
     found = diagnose(Device({DEPTHWISE: "no bias"}, shows=[CONV, FLAT]))
     assert named(found) == [(DEPTHWISE, Cause.MISSING_BIAS)]
-    assert (found.divergences[0]["tensor"], found.layers_compared) == (FLAT, 4)
+    assert found.divergences[0]["tensor"] == FLAT
+    assert "4 of 7 layers compared." in found.lines
     found = diagnose(Device({DEPTHWISE: "bias twice"}, shows=[CONV, FLAT]))
     assert f"any of the 4 nodes from '{DEPTHWISE}' to '{FLAT}'" in "\n".join(found.lines)
 

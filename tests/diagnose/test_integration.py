@@ -15,6 +15,7 @@ from regression.core import process
 from regression.diagnose.causes import Cause
 from regression.diagnose.layers import layer_table
 from regression.diagnose.losses import explain_loss
+from regression.samples import SampleSet
 from tests.diagnose import black_box
 from tests.support import projects
 from tests.support.faulty_device import explain
@@ -376,7 +377,7 @@ def test_a_relu_that_a_qdq_file_lost_is_located_and_more_bits_are_not_advised(tm
     )
     quantization.quantize_static(tmp_path / "lost.onnx", tmp_path / "int8.onnx", reader())
     layers = table(tmp_path / "int8.onnx", tmp_path / "float.onnx", projects.samples())
-    lines = explain_loss(regression.load(tmp_path / "int8.onnx"), layers, None, None).lines
+    lines = explain_loss(regression.load(tmp_path / "int8.onnx"), layers, None, None, SampleSet({})).lines
     assert lines[2].startswith("  'second' (MatMul)")
     assert "a Relu was lost" in lines[3]
     assert "16 bits" not in "".join(lines)

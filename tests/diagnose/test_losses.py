@@ -86,6 +86,7 @@ def test_an_outlier_inside_the_model_is_named_at_its_tensor(project):
     text = failure(project, spiked())
     assert [named for named in LOSSES if named in text] == [Cause.OUTLIERS]
     assert "The range of 'spiked_out'" in text
+    assert f"Cause: {Cause.OUTLIERS}." in (project.path / "reports/summary.md").read_text()
 
 
 def test_plain_noise_gets_no_cause_and_is_sent_to_tune(project):
@@ -110,7 +111,7 @@ def test_a_quantised_file_is_told_to_scale_by_channel_and_gets_no_advice_that_ca
     )
     assert [named for named in LOSSES if named in text] == [Cause.ONE_WEIGHT_SCALE]
     assert "'depthwise' has one scale" in text
-    assert not any(words in text for words in ("alibrat", "force_", "regression tune"))
+    assert not any(words in text for words in ("alibrat", "force_", "regression tune", "16 bits"))
 
 
 def test_a_nan_is_traced_to_its_node_in_a_late_sample(project):
@@ -192,6 +193,14 @@ def shown(name, values):
         assert layers["moved"]["added_snr_db"] > 60
     else:
         assert "snr_db" not in layers["moved"]
+
+
+def test_quiet_first_samples_are_not_taken_for_a_range_that_does_not_fit(project):
+    inputs = X.copy()
+    inputs[:2] /= 300
+    text = failure(project, separable(), "[tolerance.fixed]\nmin_snr_db = 70", inputs, inputs)
+    assert not any(cause in text for cause in LOSSES)
+    assert "far weaker than the others" in text
 
 
 def test_pruned_channels_are_not_taken_for_starved_ones(project):

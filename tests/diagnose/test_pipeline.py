@@ -13,7 +13,7 @@ from regression.core.trace import Trace, take
 from regression.diagnose import explainers
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Explanation
-from regression.diagnose.mismatch import Mismatch
+from regression.diagnose.evidence import Mismatch
 from regression.diagnose.pipeline import explain
 from tests.support.faulty_device import CONV, DENSE, POOL, Device
 

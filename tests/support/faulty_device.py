@@ -6,7 +6,7 @@ import regression
 from regression.compare import Rule, Values, compare
 from regression.core.trace import Trace
 from regression.diagnose import pipeline
-from regression.diagnose.mismatch import Mismatch
+from regression.diagnose.evidence import Mismatch
 from regression.graph import numerics, ops, store
 from tests.support import graphs
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from regression.core.trace import Trace, same
 from regression.diagnose.divergence import in_units
 from regression.diagnose.evidence import Rerun, RerunError
 from regression.diagnose.location import Inquiry
-from regression.diagnose.mismatch import Budget
 from regression.graph.ops.execute import float_batches
 from regression.model import Model, cutting
 from regression.samples.sample_set import Column, Piece, SampleSet
@@ -31,6 +30,13 @@ from regression.samples.spool import Spool, Stored
 _GROSS_BELOW_DB, _GROSS_SHARE = 30, 0.75
 _LONGEST_REASON = 200
 _AGAINST_FLOAT = Rule(min_snr_db=GOOD_SNR_DB)
+
+
+class Budget(NamedTuple):
+    """No cut model is built past this many, or after this long."""
+
+    builds: int
+    seconds: float
 
 
 class NoAnswerError(Exception):

@@ -12,10 +12,10 @@ from regression.core.trace import Trace, same
 from regression.diagnose import causes, evidence, explainers, location
 from regression.diagnose.causes import Cause
 from regression.diagnose.cutting.bisection import Bisection
-from regression.diagnose.cutting.cuts import Cut, CutBench, NoAnswerError
+from regression.diagnose.cutting.cuts import Budget, Cut, CutBench, NoAnswerError
 from regression.diagnose.divergence import Divergence, Explanation, Suspects
+from regression.diagnose.evidence import Mismatch
 from regression.diagnose.location import Inquiry, Isolation
-from regression.diagnose.mismatch import Budget, Mismatch
 from regression.graph import Graph, Node
 from regression.model import cutting
 

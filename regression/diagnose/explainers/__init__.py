@@ -25,10 +25,10 @@ EXPLAINERS: list[Explainer] = [
     inputs.feed_of_a_shown_input,
     outputs.decoding_of_an_output,
     # Patterns cost far less than a search through many nodes, but say less than a replay of one.
-    patterns.after_many_nodes,
+    partial(patterns.in_the_values, after_many_nodes=True),
     arithmetic.other_arithmetic,
     platforms.other_kernels,
-    patterns.after_one_node,
+    partial(patterns.in_the_values, after_many_nodes=False),
     inputs.feed_of_an_unseen_input,
     in_float.fault_in_a_file_node,
 ]

@@ -42,21 +42,13 @@ def changes_between_runs(inquiry: Inquiry, divergences: Sequence[Divergence]) ->
             yield divergence, _stale(divergence.tensor) or differing
 
 
-def after_many_nodes(inquiry: Inquiry, divergences: Sequence[Divergence]) -> Explained:
-    return _recognise_each(inquiry, filter(_follows_many_nodes, divergences))
-
-
-def after_one_node(inquiry: Inquiry, divergences: Sequence[Divergence]) -> Explained:
-    return _recognise_each(inquiry, itertools.filterfalse(_follows_many_nodes, divergences))
-
-
-def _follows_many_nodes(divergence: Divergence) -> bool:
-    return divergence.span is not None and len(divergence.span.nodes) > 1
-
-
-def _recognise_each(inquiry: Inquiry, divergences: Iterable[Divergence]) -> Explained:
+def in_the_values(
+    inquiry: Inquiry, divergences: Sequence[Divergence], *, after_many_nodes: bool
+) -> Explained:
     elements = 0
     for divergence in divergences:
+        if after_many_nodes != bool(divergence.span and len(divergence.span.nodes) > 1):
+            continue
         if found := recognise(divergence, [each for each in inquiry.divergences if each is not divergence]):
             yield divergence, found
         elements += divergence.tensor.expected.size
