@@ -75,12 +75,11 @@ def read_graph(path: Path, shapes: Shapes, force_float: Collection[str] = ()) ->
     _require_static(path, description)
     frontend, settled, forced = _frontend(path), description.input_shapes, sorted(force_float)
 
-    def make(folder: Path) -> None:
+    def make() -> Graph:
         with progress(f"translating {path.name}"):
-            store.save(with_wide_results(frontend.read_graph(path, settled, forced)), folder / "graph.npz")
+            return with_wide_results(frontend.read_graph(path, settled, forced))
 
-    folder = cache.entry("source", cache.digest(path, description.files, settled, forced), make)
-    return store.load(folder / "graph.npz")
+    return store.cached("source", cache.digest(path, description.files, settled, forced), make)
 
 
 def open_runtime(

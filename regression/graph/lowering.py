@@ -125,7 +125,7 @@ class _Lowering:
 
     def _emit(self, node: Node) -> None:
         lowered = ops.lower_node(node, self._graph, widening.platform_of(node, self._platform))
-        self._nodes.append(dataclasses.replace(lowered, attrs={**lowered.attrs, _LOWERED: True}))
+        self._nodes.append(lowered.changed({_LOWERED: True}))
 
 
 def _for_kernels(node: Node, kernels: str) -> Node:

@@ -64,10 +64,7 @@ def marked(graph: Graph, names: Collection[str]) -> Graph:
                 f"force_int16: the model file fixes the type and scale of {node.name!r}. Remove it from the "
                 "list, or test the float model."
             )
-    nodes = (
-        dataclasses.replace(node, attrs={**node.attrs, WIDE: True}) if node in chosen else node
-        for node in graph.nodes
-    )
+    nodes = (node.changed({WIDE: True}) if node in chosen else node for node in graph.nodes)
     return dataclasses.replace(graph, nodes=tuple(nodes))
 
 

@@ -9,6 +9,7 @@ HEAVY = [
     *("regression.cli", "regression.campaigns", "regression.formats.dumps", "regression.frontends.tflite"),
     *("regression.diagnose.pipeline", "regression.diagnose.explainers", "regression.diagnose.cutting"),
     *("regression.toolchains.builtin.codegen", "regression.toolchains.builtin.calibration"),
+    *("regression.formats.layouts", "regression.formats.mlf.unpack", "regression.graph.lowering"),
     *("regression.toolchains.adapter", "regression.toolchains.vendors", "regression.toolchains.command"),
     *("regression.verdict.refresh", "regression.verdict.advice", "regression.report.fingerprint"),
     *(f"regression.report.{name}" for name in ("history", "past", "figures", "side_by_side", "merge")),

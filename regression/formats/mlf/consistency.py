@@ -132,6 +132,8 @@ def _graph(module: Module, graph: ExecutorGraph) -> Iterator[str]:
 def _code(module: Module) -> Iterator[str]:
     code, run = module.code, f"{module.prefix}_run"
     called = {call.function for call in module.graph.calls} if module.graph else set(module.arguments)
+    if module.own:
+        called.update(re.findall(rf"if \(({re.escape(module.prefix)}_\w+)\(.*\)\) return -1;", code.text))
     for function in sorted(called - {NO_OPERATION}):
         if not code.defines(function):
             yield f"the code does not define the operator function {function}."
@@ -143,6 +145,8 @@ def _code(module: Module) -> Iterator[str]:
     exact = module.own and "aot" in module.executors
     if reserved > module.workspace_bytes or (exact and reserved < module.workspace_bytes):
         yield f"workspace_size_bytes is {module.workspace_bytes}, and the C reserves {reserved}."
+    if exact and not module.header and not signature.is_packed(code.functions.get(run, ())):
+        yield f"{run} takes structs, and there is no header tvmgen_{module.name}.h to declare them."
     if exact:
         stored = sum(csource.constants_bytes(code.sources[name]) for name in names)
         if stored != module.constants_bytes:

@@ -6,10 +6,7 @@ and declare its traits in `regression.graph.traits`.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Collection, Sequence
-
-import numpy as np
 
 from regression.core.errors import BuildError, ModelError
 from regression.core.feeding import to_real, to_stored
@@ -79,26 +76,11 @@ def operator(node: Node, graph: Graph) -> Operator:
 
 def run_float(node: Node, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """A source node's real outputs. `inputs` has stacked real values for each of `node.inputs`."""
-    if node.on_host:
-        return run_host_float(HostRunner(graph), node, graph, inputs, max(map(len, inputs), default=1))
-    return [run_operator_float(operator(node, graph), inputs)]
-
-
-def run_operator_float(bound: Operator, inputs: Sequence[Array]) -> Array:
-    reals = [to_real(*each).astype(np.float32, copy=False) for each in zip(inputs, bound.inputs, strict=True)]
-    values = bound.real(*reals)
-    clamp = bound.attrs.get("clamp") or [None, None]
-    return values if all(limit is None for limit in clamp) else values.clip(*clamp)
-
-
-def run_host_float(
-    host: HostRunner, node: Node, graph: Graph, inputs: Sequence[Array], count: int
-) -> list[Array]:
-    stored = [
-        to_stored(values, graph.tensors[name]) for values, name in zip(inputs, node.inputs, strict=True)
-    ]
-    outputs = host.run(node, stored, count)
-    return [to_real(values, graph.tensors[name]) for values, name in zip(outputs, node.outputs, strict=True)]
+    if not node.on_host:
+        return [operator(node, graph).clamped_real(*inputs)]
+    stored = [to_stored(each, graph.tensors[name]) for each, name in zip(inputs, node.inputs, strict=True)]
+    outputs = run_integer(node, graph, stored)
+    return [to_real(each, graph.tensors[name]) for each, name in zip(outputs, node.outputs, strict=True)]
 
 
 def run_integer(node: Node, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -139,9 +121,8 @@ def lower_node(node: Node, graph: Graph, platform: Platform) -> Node:
         ) from None
     if not isinstance(source, Rescaling):
         return lowered
-    lowered = dataclasses.replace(lowered, attrs={**lowered.attrs, "clamp": source.clamp_codes()})
     rounding = platform.rounding_for(source.rounding_key(), node.attrs.get("rounding", "double"))
-    return with_rounding(lowered, graph, rounding)
+    return with_rounding(lowered.changed({"clamp": source.clamp_codes()}), graph, rounding)
 
 
 def rounding_key(node: Node, graph: Graph) -> str | None:
@@ -154,7 +135,7 @@ def rounding_key(node: Node, graph: Graph) -> str | None:
 
 def with_rounding(node: Node, graph: Graph, rounding: str) -> Node:
     """An integer node as it is lowered for a chip with another rounding rule."""
-    changed = dataclasses.replace(node, attrs={**node.attrs, "rounding": rounding})
+    changed = node.changed({"rounding": rounding})
     if node.on_host or not isinstance(bound := operator(changed, graph), Rescaling):
         return node
-    return dataclasses.replace(changed, arrays={**node.arrays, **bound.multipliers()})
+    return changed.changed(None, **bound.multipliers())

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regression.core.errors import BuildError
+from regression.core.feeding import to_real
 from regression.core.result import Array, Quantization
 from regression.graph import Graph, Node, Tensor
 from regression.graph.numerics import Rescaler, round_half_away, split_factor
@@ -43,6 +44,13 @@ class Operator(ABC):
     def integer(self, *inputs: Array) -> Array:
         """An integer node's codes."""
 
+    def clamped_real(self, *inputs: Array) -> Array:
+        """A source node's result, from real values or codes."""
+        reals = (to_real(*each) for each in zip(inputs, self.inputs, strict=True))
+        values = self.real(*(each.astype(np.float32, copy=False) for each in reals))
+        clamp = self.attrs.get("clamp") or [None, None]
+        return values if all(limit is None for limit in clamp) else values.clip(*clamp)
+
     def lower(self, platform: Platform) -> Node:
         """A source node as integers, less its multipliers. Its tensors must have their parameters."""
         return self.node
@@ -62,7 +70,7 @@ class Operator(ABC):
     def changed(self, attrs: dict[str, Any] | None = None, **arrays: Array) -> Node:
         """The node with these entries, and without `bias_scale`, which only a source node has."""
         kept = {key: array for key, array in self.arrays.items() if key != "bias_scale"}
-        return dataclasses.replace(self.node, attrs={**self.attrs, **(attrs or {})}, arrays=kept | arrays)
+        return dataclasses.replace(self.node, arrays=kept).changed(attrs, **arrays)
 
     def clamp_codes(self) -> list[int]:
         """A source node's real `clamp` in the output's codes."""

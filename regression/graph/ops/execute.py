@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from regression.core.errors import DeviceError
 from regression.core.feeding import Feeder, joined, to_real, to_stored
 from regression.core.result import Array, Batch, Tensors
-from regression.graph import Graph, Node, Tensor, ops
+from regression.graph import Graph, ops
+from regression.graph.ops.base import Operator
 from regression.graph.ops.host import HostRunner, is_stateful
 from regression.graph.ops.recurrent import Recurrent
 from regression.graph.segments import POSITION, Segment, segments
@@ -28,25 +28,30 @@ _BATCH_ELEMENTS = 1 << 24
 _NODE_ELEMENTS = 1 << 17
 
 
-class _Walk(ABC):
-    """Takes samples through a graph. With `state` or `streaming` they are a sequence."""
+class Execution:
+    """Takes samples through a graph, batch after batch. With `state` or `streaming` they are a sequence.
+
+    `runner` runs the device segments in place of the integer reference.
+    """
 
     def __init__(
         self,
         graph: Graph,
-        state: Mapping[str, str] | None,
-        streaming: bool,
-        store: Callable[[Array, Tensor], Array],
+        runner: SegmentRunner | None = None,
+        state: Mapping[str, str] | None = None,
+        streaming: bool = False,
     ) -> None:
-        self._graph, self._host, self._store = graph, HostRunner(graph), store
+        self._graph, self._host = graph, HostRunner(graph)
+        self._run_segment = runner or reference_runner(graph)
+        self._starts = {segment.nodes[0]: (index, segment) for index, segment in enumerate(segments(graph))}
         self._is_sequence = bool(state) or streaming
         singly = any(node.on_host and is_stateful(node) for node in graph.nodes)
         size = 1 if singly else max(_BATCH_ELEMENTS // max(graph.elements, 1), 1)
         inputs, outputs = ([graph.tensors[name] for name in side] for side in (graph.inputs, graph.outputs))
-        self._feeder = Feeder(inputs, outputs, state or {}, size, store)
+        self._feeder = Feeder(inputs, outputs, state or {}, size)
 
     def parts(self, batch: Batch) -> Iterator[_Values]:
-        """Every tensor of each part of the batch."""
+        """The tensors of each part of the batch, as stored."""
         return self._feeder.parts(batch, self._step)
 
     def _step(self, part: Batch) -> _Values:
@@ -60,27 +65,8 @@ class _Walk(ABC):
         self._add_nodes(values, positions, part.dump_level)
         for name, constant in zip(graph.outputs, _operands(graph, graph.outputs, values), strict=True):
             if name not in values:
-                values[name] = np.repeat(self._store(constant, graph.tensors[name]), part.count, axis=0)
+                values[name] = np.repeat(to_stored(constant, graph.tensors[name]), part.count, axis=0)
         return values
-
-    @abstractmethod
-    def _add_nodes(self, values: _Values, positions: Array, dump_level: int) -> None:
-        """Add what each node makes to the inputs in `values`."""
-
-
-class Execution(_Walk):
-    """An integer graph, batch after batch. `runner` runs the device segments in place of NumPy."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        runner: SegmentRunner | None = None,
-        state: Mapping[str, str] | None = None,
-        streaming: bool = False,
-    ) -> None:
-        super().__init__(graph, state, streaming, to_stored)
-        self._run_segment = runner or reference_runner(graph)
-        self._starts = {segment.nodes[0]: (index, segment) for index, segment in enumerate(segments(graph))}
 
     def run(self, batch: Batch) -> dict[str, Array]:
         """Tensors as stored, in the order of execution, or of the model's outputs where there are no more."""
@@ -118,76 +104,58 @@ def execute(
 
 def reference_runner(graph: Graph) -> SegmentRunner:
     """Runs an integer graph's segments in NumPy."""
+    return _runner(graph, _integer)
+
+
+def float_batches(
+    graph: Graph, inputs: Tensors, state: Mapping[str, str] | None = None, streaming: bool = False
+) -> Iterator[_Values]:
+    """Every tensor of a source graph in real values, part by part. Quantised tensors are rounded to codes."""
+    for part in Execution(graph, _runner(graph, _real), state, streaming).parts(Batch(inputs, dump_level=2)):
+        yield {name: to_real(values, graph.tensors[name]) for name, values in part.items()}
+
+
+def _runner(graph: Graph, compute: Callable[[Operator, list[Array], Array], Array]) -> SegmentRunner:
     parts = segments(graph)
     operators = {node: ops.operator(node, graph) for segment in parts for node in segment.nodes}
 
     def run(index: int, inputs: Tensors, trace: bool) -> dict[str, Array]:
         values = dict(inputs)
         for node in parts[index].nodes:
-            bound, operands = operators[node], _operands(graph, node.inputs, values)
-            if isinstance(bound, Recurrent) and _is_sequence(positions := inputs[POSITION]):
-                values[node.outputs[0]] = bound.in_sequence(bound.integer_step, operands[0], positions)
-            else:
-                values[node.outputs[0]] = _in_slices(graph, node, bound.integer, operands)
+            operands = _operands(graph, node.inputs, values)
+            values[node.outputs[0]] = compute(operators[node], operands, inputs[POSITION])
         made = (node.outputs[0] for node in parts[index].nodes)
         return {name: values[name] for name in (made if trace else parts[index].outputs)}
 
     return run
 
 
-class FloatExecution(_Walk):
-    """A source graph in real values, batch after batch. Quantised tensors are rounded to codes."""
-
-    def __init__(self, graph: Graph, state: Mapping[str, str] | None = None, streaming: bool = False) -> None:
-        super().__init__(graph, state, streaming, _representable)
-        self._operators = {node: ops.operator(node, graph) for node in graph.nodes if not node.on_host}
-
-    def _add_nodes(self, values: _Values, positions: Array, dump_level: int) -> None:
-        for node in self._graph.nodes:
-            operands = _operands(self._graph, node.inputs, values)
-            if node.on_host:
-                outputs = ops.run_host_float(self._host, node, self._graph, operands, len(positions))
-                values.update(zip(node.outputs, outputs, strict=True))
-                continue
-            bound = self._operators[node]
-            with np.errstate(all="ignore"):
-                if isinstance(bound, Recurrent):
-                    result = bound.in_sequence(bound.real_step, operands[0], positions)
-                else:
-                    result = ops.run_operator_float(bound, operands)
-            values[bound.output.name] = _representable(result, bound.output)
+def _real(bound: Operator, operands: list[Array], positions: Array) -> Array:
+    with np.errstate(all="ignore"):
+        if isinstance(bound, Recurrent):
+            result = bound.in_sequence(bound.real_step, to_real(operands[0], bound.input), positions)
+        else:
+            result = bound.clamped_real(*operands)
+    return to_stored(result, bound.output)
 
 
-def float_batches(
-    graph: Graph, inputs: Tensors, state: Mapping[str, str] | None = None, streaming: bool = False
-) -> Iterator[_Values]:
-    """Every tensor of a `FloatExecution` of one batch, part by part."""
-    return FloatExecution(graph, state, streaming).parts(Batch(inputs))
-
-
-def _is_sequence(positions: Array) -> bool:
-    """A lone sample may be the start of one."""
-    return len(positions) == 1 or bool(positions.any())
-
-
-def _representable(values: Array, tensor: Tensor) -> Array:
-    return to_real(to_stored(values, tensor), tensor)
-
-
-def _operands(graph: Graph, names: Iterable[str], values: _Values) -> list[Array]:
-    return [values[name] if (data := graph.tensors[name].data) is None else data[None] for name in names]
-
-
-def _in_slices(graph: Graph, node: Node, kernel: Callable[..., Array], operands: Sequence[Array]) -> Array:
+def _integer(bound: Operator, operands: list[Array], positions: Array) -> Array:
+    # A lone sample may be the start of a sequence.
+    if isinstance(bound, Recurrent) and (len(positions) == 1 or positions.any()):
+        return bound.in_sequence(bound.integer_step, operands[0], positions)
     count = max(map(len, operands))
-    step = max(_NODE_ELEMENTS // max(graph.tensors[name].size for name in node.inputs + node.outputs), 1)
+    step = max(_NODE_ELEMENTS // max(tensor.size for tensor in (*bound.inputs, bound.output)), 1)
     if step >= count:
-        return kernel(*operands)
+        return bound.integer(*operands)
     slices = (
         [each[start : start + step] if len(each) > 1 else each for each in operands]
         for start in range(0, count, step)
     )
-    return np.concatenate([kernel(*each) for each in slices])
+    return np.concatenate([bound.integer(*each) for each in slices])
+
+
+def _operands(graph: Graph, names: Iterable[str], values: _Values) -> list[Array]:
+    return [values[name] if (data := graph.tensors[name].data) is None else data[None] for name in names]
 
 
 def _checked(graph: Graph, segment: Segment, results: Tensors, count: int) -> _Values:

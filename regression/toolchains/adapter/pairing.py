@@ -12,7 +12,7 @@ import numpy as np
 
 from regression.core import pairing
 from regression.core.result import Array
-from regression.formats.layouts.files import squeezed
+from regression.formats.axes import squeezed
 
 # Fewer values than this agree too easily by chance.
 _LEAST_VALUES = 8

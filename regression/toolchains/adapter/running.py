@@ -17,7 +17,7 @@ from regression.core.feeding import Feeder, joined, stacked
 from regression.core.ir import Tensor
 from regression.core.progress import progress
 from regression.core.result import Array, Batch, Quantization, Result, Tensors, TensorSpec
-from regression.formats.layouts.files import matching_axis
+from regression.formats.axes import matching_axis
 from regression.model import Model
 from regression.toolchains import foreign
 from regression.toolchains.adapter import building, copies, pairing, workers

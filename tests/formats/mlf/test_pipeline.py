@@ -6,7 +6,7 @@ import pytest
 from tvm import te
 
 import regression
-from regression import mlf
+from regression import cli, mlf
 from regression.formats import mlf as archive
 from regression.formats.mlf.limits import Limits
 from regression.model.kernels import UserCode
@@ -14,7 +14,7 @@ from regression.targets.native import simulator
 from regression.toolchains.builtin.codegen.emit import write_archive
 from regression.toolchains.builtin.codegen.plan import Call, ModulePlan, Value
 from regression.verdict import archive_check as checks
-from tests.support.mlf import altered, built_with_gcc
+from tests.support.mlf import altered, built_with_gcc, write_folder
 from tests.support.projects import network, samples
 
 
@@ -47,6 +47,17 @@ def test_metadata_is_held_to_the_model(model, tmp_path, change, message):
     changed = mlf.read(altered(model.build.archive(), tmp_path, "metadata.json", edit))
 
     assert any(message in each for each in checks.against_model(changed, Limits(), model))
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"), [("_lib1.c", "does not define the operator"), (".h", "no header"), (".c", "no code")]
+)
+def test_an_archive_that_lost_files_fails_without_being_run(model, tmp_path, capsys, lost, message):
+    files = mlf.read(model.build.archive()).files
+    write_folder(tmp_path, {name: content for name, content in files.items() if not name.endswith(lost)})
+
+    assert cli.main(["mlf", "check", str(tmp_path), "--no-run"]) == 1
+    assert message in capsys.readouterr().out
 
 
 def test_a_quantised_model_exports_for_the_graph_executor(model, tmp_path):

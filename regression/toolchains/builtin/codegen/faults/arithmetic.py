@@ -41,7 +41,7 @@ def changed(node: Node, attrs: dict[str, Any] | None = None, **arrays: Array) ->
     same = all(node.attrs[key] == value for key, value in attrs.items())
     if same and all(np.all(node.arrays[key] == value) for key, value in arrays.items()):
         return None
-    return Mutant(replace(node, attrs={**node.attrs, **attrs}, arrays={**node.arrays, **arrays}), _as_usual)
+    return Mutant(node.changed(attrs, **arrays), _as_usual)
 
 
 def _rescales(node: Node) -> bool:
@@ -159,7 +159,7 @@ def _zero_padding(node: Node, graph: Graph) -> Mutant | None:
         or not zero_point_of(graph.tensors[node.inputs[0]])
     ):
         return None
-    return Mutant(replace(node, attrs={**node.attrs, "pads": [0, 0, 0, 0]}), write)
+    return Mutant(node.changed({"pads": [0, 0, 0, 0]}), write)
 
 
 class _SaturatedPairs(Products):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from regression.core.ir import Graph, Node
@@ -11,6 +9,7 @@ from regression.toolchains.builtin.codegen.faults.arithmetic import changed
 from regression.toolchains.builtin.codegen.faults.schemata import Fault, Mutant, Surroundings
 from regression.toolchains.builtin.codegen.kernels import convolution
 from regression.toolchains.builtin.codegen.kernels.kernel import Kernel
+from regression.toolchains.builtin.codegen.plan import zero_point_of
 
 _WINDOWED = ("conv", "max_pool")
 
@@ -46,11 +45,10 @@ def _resize_mode(node: Node, graph: Graph) -> Mutant | None:
 
 
 def _extra_relu(node: Node, graph: Graph) -> Mutant | None:
-    quantization = graph.tensors[node.outputs[0]].quantization
-    if node.op not in ("conv", "dense", "add") or quantization is None:
+    if node.op not in ("conv", "dense", "add"):
         return None
-    (low, high), zero = node.attrs["clamp"], int(quantization.zero_point.flat[0])
-    limits = np.iinfo(quantization.dtype)
+    output = graph.tensors[node.outputs[0]]
+    (low, high), zero, limits = node.attrs["clamp"], zero_point_of(output), np.iinfo(output.dtype)
     return changed(node, {"clamp": [zero, high]}) if (low, high) == (limits.min, limits.max) else None
 
 
@@ -73,7 +71,7 @@ def _depth_multiplier(node: Node, graph: Graph) -> Mutant | None:
     (outputs, *_, depth), groups = node.arrays["weights"].shape, node.attrs["groups"]
     if depth > 1 or not 1 < groups < outputs:
         return None
-    return Mutant(replace(node, attrs={**node.attrs, "groups": outputs}), write)
+    return Mutant(node.changed({"groups": outputs}), write)
 
 
 FAULTS: dict[str, Fault] = {
