@@ -89,8 +89,6 @@ def _against_graph(archive: Contents, graph: Graph) -> Iterator[str]:
 def _against_segment(module: Module, segment: Segment, graph: Graph) -> Iterator[str]:
     yield from _against_tensors("inputs", module.inputs, segment.inputs, graph)
     yield from _against_tensors("outputs", module.outputs, segment.outputs, graph)
-    if module.header is None:
-        yield f"module {module.name!r} has no header tvmgen_{module.name}.h."
     # Equal weights are stored once, so only the largest layer is a sure bound. An affine may be immediates.
     layers = [node for node in segment.nodes if "weights" in node.arrays and node.op != "affine"]
     weights = max((node.arrays["weights"].size for node in layers), default=0)

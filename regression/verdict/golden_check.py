@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import shlex
 
@@ -126,6 +127,10 @@ class GoldenCheck:
             return
         record = old.stages[stage]
         for name, rule, found in self.compare(run, record):
+            # Only `float` may pass undecided: it differs between machines, and a golden must hold on any.
+            if found.undecided and stage != "float":
+                message = f"it has changed, and the golden keeps too little of it to decide {rule}."
+                found = dataclasses.replace(found, passed=False, message=message)
             findings.comparisons.append(Compared("golden", stage, name, rule, found))
             if not found.passed and name not in run.unusable:
                 differences.append(f"{stage} against its golden, output {name!r}: {found.message}")

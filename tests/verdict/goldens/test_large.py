@@ -40,17 +40,19 @@ def test_a_golden_is_kept_whole_for_a_limit_on_each_element(project):
         assert project.run("--regression-strict").ret == status
 
 
-def test_a_golden_from_before_the_limit_decides_what_it_can_and_says_what_it_cannot(project):
+def test_a_golden_from_before_the_limit_fails_on_a_change_that_it_cannot_decide(project):
     wide_case(project)
     assert project.run(UPDATE).ret == 0
-    wide_case(project, ONE_STEP)
+    wide_case(project, f"{ONE_STEP}\n[tolerance.float]\natol = 0.01")
     assert project.run("--regression-strict").ret == 0
+    project.tamper("float", 'result.floats["y"][3, 0, 1] += 0.001')
+    assert project.run().ret == 0
+    assert "too little to decide atol = 0.01" in project.entry()["warnings"][0]
     shift(project, 100)
     assert project.run().ret == 1
     shift(project, 2)
-    assert project.run().ret == 0
-    assert "too little to decide max_steps = 1" in project.entry()["warnings"][0]
-    assert project.run("--regression-strict").ret == 1
+    assert project.run().ret == 1
+    assert "too little of it to decide max_steps = 1" in project.entry()["failures"][0]
     project.hooks("")
     assert project.run(UPDATE).ret == 0
     shift(project, 2)
