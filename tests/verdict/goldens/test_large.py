@@ -45,7 +45,7 @@ def test_a_golden_from_before_the_limit_fails_on_a_change_that_it_cannot_decide(
     assert project.run(UPDATE).ret == 0
     wide_case(project, f"{ONE_STEP}\n[tolerance.float]\natol = 0.01")
     assert project.run("--regression-strict").ret == 0
-    project.tamper("float", 'result.floats["y"][3, 0, 1] += 0.001')
+    project.tamper("float", 'result.floats["y"][0, 0, 1] += 0.001')
     assert project.run().ret == 0
     assert "too little to decide atol = 0.01" in project.entry()["warnings"][0]
     shift(project, 100)
