@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from pydantic import Field
 
 from regression.core import pairing
 from regression.core.errors import DataError, ModelError, NotApplicableError
-from regression.core.result import Array, Quantization, Result, Tensors, TensorSpec
+from regression.core.result import Array, Batch, Quantization, Result, Tensors, TensorSpec
 from regression.core.validation import Table
 from regression.formats import dumps
 from regression.formats.axes import squeezed
 from regression.formats.dumps.sets import Stored, fit
 from regression.graph import Graph
 from regression.model import Model
-from regression.model.contract import Backend
+from regression.model.contract import Backend, Runner
 
 
 class DumpSettings(Table):
@@ -33,7 +34,8 @@ class DumpSettings(Table):
     """How reports label the stage. By default it is unknown."""
 
 
-def infer(stage: str, model: Model, inputs: Tensors, dump_level: int) -> Result:
+@contextlib.contextmanager
+def _open(stage: str, model: Model) -> Iterator[Runner]:
     settings = DumpSettings.parse(model.settings(stage, expand=False), f"[backends.{stage}]")
     path = model.resolve(settings.path)
     stored = dumps.read(path, task_bits=settings.task_bits)
@@ -46,25 +48,32 @@ def infer(stage: str, model: Model, inputs: Tensors, dump_level: int) -> Result:
             f"{path} has no tensor for the output {missing[0]!r}, only {', '.join(list(stored)[:20])}. Pair "
             f"the names in [backends.{stage}.names]."
         )
-    tensors = {
-        name: _read(stored[other], f"{path}: {other!r}", specs[name], settings.channels_last)
-        for name, other in partners.items()
-        if dump_level or name in outputs or name in inputs
-    }
-    count = min(len(next(iter(inputs.values()))), *(len(tensors[name]) for name in outputs))
-    _check_inputs(tensors, model, inputs, count, f"{path}")
-    kept = {name: each[:count] for name, each in tensors.items() if dump_level or name in outputs}
-    kept = {name: each for name, each in kept.items() if len(each) == count}
-    codes = {name: each for name, each in kept.items() if each.dtype.kind != "f" and stage != "float"}
-    return Result(
-        fixed=codes,
-        floats={name: each for name, each in kept.items() if name not in codes},
-        quantization={name: own for name in codes if (own := stored[partners[name]].quantization)},
-        backend="dump",
-        emulated=settings.emulated,
-        samples=count,
-        details={"dump": str(path)},
-    )
+
+    @functools.cache
+    def recorded(name: str) -> Array:
+        return _read(
+            stored[partners[name]], f"{path}: {partners[name]!r}", specs[name], settings.channels_last
+        )
+
+    def run(batch: Batch) -> Result:
+        names = [name for name in partners if batch.dump_level or name in outputs or name in batch.inputs]
+        tensors = {name: recorded(name)[batch.start : batch.start + batch.count].copy() for name in names}
+        count = min(len(tensors[name]) for name in outputs)
+        _check_inputs(tensors, model, batch, count, f"{path}")
+        kept = {name: each[:count] for name, each in tensors.items() if batch.dump_level or name in outputs}
+        kept = {name: each for name, each in kept.items() if len(each) == count}
+        codes = {name: each for name, each in kept.items() if each.dtype.kind != "f" and stage != "float"}
+        return Result(
+            fixed=codes,
+            floats={name: each for name, each in kept.items() if name not in codes},
+            quantization={name: own for name in codes if (own := stored[partners[name]].quantization)},
+            backend="dump",
+            emulated=settings.emulated,
+            samples=count,
+            details={"dump": str(path)},
+        )
+
+    yield run
 
 
 def _specs(
@@ -101,8 +110,9 @@ def _read(stored: Stored, what: str, spec: TensorSpec | None, channels_last: boo
     return np.ascontiguousarray(values)
 
 
-def _check_inputs(tensors: Tensors, model: Model, inputs: Tensors, count: int, where: str) -> None:
+def _check_inputs(tensors: Tensors, model: Model, batch: Batch, count: int, where: str) -> None:
     """A dump that holds its inputs must hold the case's, or the device would get the blame."""
+    inputs = batch.inputs
     for name in inputs.keys() & tensors.keys():
         given, dumped = inputs[name][:count], tensors[name][:count]
         if dumped.dtype.kind != "f" and given.dtype.kind == "f":
@@ -113,7 +123,7 @@ def _check_inputs(tensors: Tensors, model: Model, inputs: Tensors, count: int, w
         parameters = model.build.quantization.get(name) if dumped.dtype.kind == "f" else None
         if parameters:
             given, dumped = parameters.quantize(given), parameters.quantize(dumped)
-        for sample, (wanted, found) in enumerate(zip(given, dumped, strict=False)):
+        for sample, (wanted, found) in enumerate(zip(given, dumped, strict=False), batch.start):
             if wanted.shape != found.shape or not np.allclose(wanted, found, rtol=1e-6, atol=1e-6):
                 raise DataError(
                     f"{where} was taken on other inputs: its {name!r} differs from the case's sample "
@@ -121,4 +131,4 @@ def _check_inputs(tensors: Tensors, model: Model, inputs: Tensors, count: int, w
                 )
 
 
-BACKEND = Backend(infer, recording=True, settings=DumpSettings, applies=())
+BACKEND = Backend(open=_open, recording=True, settings=DumpSettings, applies=())

@@ -67,7 +67,7 @@ def _constant_outputs(case: ModelCase, runs: list[StageRun]) -> Iterator[str]:
 
 def _chance(case: ModelCase, runs: list[StageRun], findings: Findings) -> Iterator[str]:
     for run in runs:
-        accuracy = findings.accuracy.get(run.stage)
+        accuracy = findings.metrics.get(run.stage, {}).get("accuracy")
         if accuracy is None or case.labels is None:
             continue
         size = math.prod(case.model.outputs[case.labels_output].shape)

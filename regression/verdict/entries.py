@@ -146,8 +146,8 @@ def _stage(case: ModelCase, ran: CaseRun, findings: Findings, run: StageRun) -> 
     )
     if run.samples and run.samples[-1] >= run.count:
         entry["sample_numbers"] = list(run.samples)
-    if run.stage in findings.accuracy:
-        entry["accuracy"] = findings.accuracy[run.stage]
+    if (accuracy := findings.metrics.get(run.stage, {}).get("accuracy")) is not None:
+        entry["accuracy"] = accuracy
     texts: dict[str, object] = {
         name: value for name, value in ran.figures(run.stage).items() if not isinstance(value, int | float)
     }

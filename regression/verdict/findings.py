@@ -139,10 +139,6 @@ class Findings:
     def warn(self, text: str, *, unchecked: bool = False, stage: str | None = None) -> None:
         self.cautions.append(Caution(text, unchecked, stage))
 
-    @property
-    def accuracy(self) -> dict[str, float]:
-        return {stage: values["accuracy"] for stage, values in self.metrics.items() if "accuracy" in values}
-
     def snr_against_float(self, stage: str | None = None) -> dict[str, float]:
         """By output, for those that quantisation changes."""
         return {

@@ -42,8 +42,7 @@ def propose(case: Case, targets: Sequence[CheckedTarget]) -> list[Limit]:
         checked = target.stages
         # A build that quantises nothing keeps the default for float values.
         found = [] if checked.case.limits.stays_float else list(_snr(checked))
-        found += _accuracy(checked)
-        found += _task_measures(checked)
+        found += _measures(checked)
         if case.settings.golden and checked.ran.cpu_nodes:
             reason = "not exact, since CPU nodes run in float and differ between CPUs"
             found.append(Limit(("tolerance", "golden", "min_snr_db"), _GOLDEN_SNR_DB, reason))
@@ -85,36 +84,29 @@ def _snr(checked: Checked) -> Iterator[Limit]:
         yield from (each for each in own if each.value > general.value)
 
 
-def _task_measures(checked: Checked) -> Iterator[Limit]:
-    """Accuracy has keys of its own, and only the user knows which way a measure of theirs is better."""
-    readings = checked.verdict.findings.readings if checked.case.settings.task else []
-    for reading in readings:
-        if reading.reference != "float":
+def _measures(checked: Checked) -> Iterator[Limit]:
+    """Only the user knows which way a measure of theirs is better."""
+    task = checked.case.settings.task
+    for reading in checked.verdict.findings.readings:
+        name, value, before = reading.name, reading.value, reading.before
+        if reading.stage != "fixed" and reading.reference != "float":
             continue
-        table, value = ("tolerance", "fixed", "metrics", reading.name), reading.value
         comment = f"measured {value:.3f} on {reading.samples} samples"
-        if reading.name == "agreement":
+        keys: list[tuple[str, ...]] = [("metrics", name, "min"), ("metrics", name, "max_drop")]
+        margin = _MEASURE_MARGIN
+        if name == "accuracy" and checked.case.labels is not None:
+            keys, margin = [("min_accuracy",), ("max_accuracy_drop",)], max(margin, 1 / reading.samples)
+        elif name == "agreement" and task:
             # A decision or a box that changes on another CPU moves it by a whole step.
-            is_counted = checked.case.settings.task in ("classification", "detection")
-            margin = max((1 - value) / 2, max(0.02, 1 / reading.samples) if is_counted else 0.005)
-            yield Limit((*table, "min"), math.floor(1000 * max(value - margin, value / 2)) / 1000, comment)
-        elif reading.name in ("map", "miou") and reading.before is not None:
-            yield Limit((*table, "min"), math.floor(1000 * max(value - _MEASURE_MARGIN, 0)) / 1000, comment)
-            most = math.ceil(1000 * (max(reading.before - value, 0) + _MEASURE_MARGIN)) / 1000
-            yield Limit((*table, "max_drop"), most, f"float has {reading.before:.3f}")
-
-
-def _accuracy(checked: Checked) -> Iterator[Limit]:
-    accuracy = checked.verdict.findings.accuracy
-    if "fixed" not in accuracy:
-        return
-    before, after, count = accuracy.get("float"), accuracy["fixed"], checked.ran.stages["fixed"].count
-    margin = max(0.01, 1 / count)
-    least = math.floor(round(1000 * max(after - margin, 0), 6)) / 1000
-    yield Limit(("tolerance", "fixed", "min_accuracy"), least, f"measured {after:.3f} on {count} samples")
-    if before is not None:
-        most = min(math.ceil(round(1000 * (max(before - after, 0) + margin), 6)) / 1000, 1)
-        yield Limit(("tolerance", "fixed", "max_accuracy_drop"), most, f"float has {before:.3f}")
+            step = max(0.02, 1 / reading.samples) if task in ("classification", "detection") else 0.005
+            before, margin = None, min(max((1 - value) / 2, step), value / 2)
+        elif not (name in ("map", "miou") and task):
+            continue
+        least = math.floor(round(1000 * max(value - margin, 0), 6)) / 1000
+        yield Limit(("tolerance", "fixed", *keys[0]), least, comment)
+        if before is not None:
+            most = min(math.ceil(round(1000 * (max(before - value, 0) + margin), 6)) / 1000, 1)
+            yield Limit(("tolerance", "fixed", *keys[1]), most, f"float has {before:.3f}")
 
 
 def _budgets(target: CheckedTarget) -> Iterator[Limit]:

@@ -163,7 +163,7 @@ class _CaseRunner:
         settings = self._case.settings
         if settings.task and reference and reference.stage == "float":
             return True
-        is_measured = bool(settings.task or settings.metrics or settings.labels)
+        is_measured = bool(settings.task or settings.metrics or self._case.has_labels)
         return any(tolerance.needs_labels or (is_measured and tolerance.metrics) for tolerance in tolerances)
 
     @functools.cached_property
@@ -203,7 +203,7 @@ class _StageRunner:
 
     def run_integer(self, count: int | None, earlier: Sequence[StageRun]) -> StageRun:
         """With no `count`, an emulator runs as many samples as it can afford, and anything else runs all."""
-        found, size = None, self._dump_size()
+        found = None
         if count is None or (self._stage != "fixed" and spread.LEADING < count < self._case.count):
             found = self._run_spread(count, earlier)
         if found is None:
@@ -211,24 +211,31 @@ class _StageRunner:
             layered = min(len(samples), self._layer_count())
             # A toolchain may build differently to show layers, so then the outputs get a run of their own.
             in_one_run = layered == len(samples) or (self._layers_are_free() and self._takes_batches)
-            found = self.outputs(samples, dumping=layered if in_one_run and layered <= size else 0)
+            in_one_run &= layered <= self._dump_size()
+            found = self.outputs(samples, dumping=layered if in_one_run else 0)
+        return self._with_layers(found)
+
+    def _with_layers(self, found: StageRun) -> StageRun:
         leading = len(without_gaps(found.samples)[0]) if found.samples else 0
         layered = min(leading, self._layer_count(by_hook=found.summary.origin.backend is None))
-        can_go_on = self._takes_batches and found.summary.samples is None
-        first, *later = split(range(layered), size) if can_go_on and layered else [range(layered)]
-        dump = self._first_dump
+        size, dump = self._dump_size(), self._first_dump
+        later = [range(start, min(start + size, layered)) for start in range(size, layered, size)]
+        in_parts = later and self._takes_batches and found.summary.samples is None
         if dump is None or len(dump.samples) != layered:
-            dump = self.dump(self._take(tuple(first)))
+            dump = self.dump(self._take(range(size if in_parts else layered)))
         self.gave_own_dump = dump.result.backend == found.summary.backend
         if not self.gave_own_dump:
             # A plugin left the dump to the built-in stage, whose layers say nothing about the plugin's.
             return dataclasses.replace(found, dump=Trace(dump.inputs, found.result(dump.samples)))
-        spool = Spool()
-        later_dumps = [spool.keep_object(self.dump(self._take(batch), batch[0])) for batch in later]
-        return dataclasses.replace(found, dump=dump, later_dumps=later_dumps)
+        if in_parts:
+            spool = Spool()
+            parts = [spool.keep_object(self.dump(self._take(part), part.start)) for part in later]
+        else:
+            parts = [functools.partial(dump.part, part) for part in later]
+        return dataclasses.replace(found, dump=dump, later_dumps=parts)
 
     def _run_spread(self, stated: int | None, earlier: Sequence[StageRun]) -> StageRun | None:
-        """None for the first samples. Only a result says what kind of stage this is, so two are tried."""
+        """None for a real board with no limit. Only a result says what the stage is, so two are tried."""
         case, first = self._case, tuple(range(spread.LEADING))
         self._first_dump = self.dump(self._take(first))
         trial = self._first_dump.result
@@ -241,9 +248,8 @@ class _StageRunner:
         if is_recording or case.model.streaming:
             samples: Sequence[int] = range(count)
         else:
-            layered = (
-                self._layer_count() if case.settings.layer_samples else min(self._layer_count(), count // 2)
-            )
+            # Layers are compared on the first samples, which by default are at most half.
+            layered = min(self._layer_count(), count if case.settings.layer_samples else count // 2)
             samples = tuple(spread.chosen(case, self._stage, count, max(layered, len(first)), earlier))
         backend = contract.backend(trial.origin.backend)
         if not self._takes_batches:

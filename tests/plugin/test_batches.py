@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from regression.cli import main
 from regression.verdict import running
 from tests.support.projects import SAMPLES, assemble
 
@@ -85,6 +86,24 @@ def test_the_layers_of_all_samples_are_dumped_a_few_at_a_time(project, monkeypat
     assert project.run().ret == (not text)
     assert text or "tensor 'wide'" in project.failures()
     assert text or project.entry()["divergences"][0]["sample"] == 5
+
+
+@pytest.mark.parametrize("recorded", [3, 4])
+def test_a_recording_is_read_in_batches_and_all_its_layers_are_compared(project, monkeypatch, recorded):
+    folder = project.case(stages=STAGES)
+    path = folder / "device.npz"
+    assert main(["dump", "save", str(folder), f"--samples={recorded}", f"--out={path}"]) == 0
+    tensors = dict(np.load(path))
+    tensors["wide"][-1] ^= 1
+    np.savez(path, **tensors)
+    project.case(
+        text='layer_samples = "all"\nbackends.csim = { use = "dump", path = "device.npz" }', stages=STAGES
+    )
+    monkeypatch.setattr(running, "BATCH_BYTES", ONE_SAMPLE_A_BATCH)
+    monkeypatch.setattr(running, "_DUMPED_ELEMENTS", 1)
+    project.run().assert_outcomes(failed=1)
+    assert project.entry()["stages"]["csim"]["samples"] == recorded
+    assert f"tensor 'wide': on the first {recorded} samples" in project.failures()
 
 
 @pytest.mark.parametrize("hook", ["", "def pytest_regression_infer(stage): return None"])
