@@ -80,6 +80,22 @@ def test_a_fault_that_needs_fusion_is_said_to_vanish(project):
     assert "First diverging node" not in project.failures()
 
 
+def test_a_reason_that_is_cut_short_keeps_no_part_of_a_secret(project, monkeypatch):
+    monkeypatch.setenv("LAB_TOKEN", "hunter2" * 40)
+    tflite_case(project)
+    project.hooks("""
+        import os
+        from tests.diagnose import black_box
+
+        def pytest_regression_infer(stage, model, inputs):
+            if stage == "hardware" and model.outputs[0].name != "head":
+                raise OSError(f"refused {os.environ['LAB_TOKEN']}")
+            return black_box.infer(model, inputs, "mix:weights") if stage == "hardware" else None
+    """)
+    first_divergence(project)
+    assert "refused ${LAB_TOKEN}" in project.failures()
+
+
 def test_a_fault_that_no_rebuild_has_is_said_to_vanish(project):
     tflite_case(project, hook="'mix:weights' if model.path.parent == model.base else ''")
     assert first_divergence(project)["suspects"] == ["x", *black_box.LAYERS]

@@ -8,7 +8,9 @@ from onnx import helper
 import regression
 from regression.diagnose import causes
 from regression.diagnose.causes import Cause
+from tests.diagnose import black_box
 from tests.support import faulty_device, projects
+from tests.support.tflite import FileBuilder
 
 
 def qdq(folder, op, shapes, scales, zero=0, weights=None, dtype=np.int8, **attributes):
@@ -85,3 +87,19 @@ def test_cells_beyond_the_padded_input_are_counted(tmp_path):
     options = {"kernel_shape": [3], "strides": [3], "ceil_mode": 1, "count_include_pad": 1}
     path = qdq(tmp_path, "AveragePool", ([1, 1, 4], [1, 1, 2]), (1, 1), **options)
     assert diagnosed(path, [[[6, 6, 6, 6]]], device)["cause"] == Cause.POOL_DIVISOR
+
+
+def test_a_board_that_runs_litert_is_offered_that_platform(tmp_path):
+    class Board:
+        def pytest_regression_infer(self, stage, model, inputs):
+            return black_box.infer(model, inputs) if stage == "hardware" else None
+
+    b = FileBuilder()
+    x = b.input(1, 256, name="x", parameters=(1 / 128, 0))
+    b.operator("LOGISTIC", [x], b.output(1, 256, name="y", parameters=(1 / 256, -128)))
+    model = regression.load(b.save(tmp_path / "model.tflite"), plugins=[Board()])
+    [found] = faulty_device.explain(model, {"x": np.arange(-128, 128, dtype="i1")[None, None]}).divergences
+    assert (found["cause"], found["platform_toml"]) == (
+        Cause.LITERT_KERNEL,
+        '[chips.int8]\nbase = "litert"\n',
+    )

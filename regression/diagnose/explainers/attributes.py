@@ -131,11 +131,10 @@ def _depth_multiplier(layer: Conv) -> _Found:
 
 def _activations(bound: Operator, real: bool) -> _Found:
     """Those that clamp more than the node's own. One that only clamps less is a missing clamp."""
-    parameters = bound.output.quantization
     if real and has(bound.node.op, Trait.CLAMPS):
         given = zip(bound.attrs.get("clamp") or (None, None), (-np.inf, np.inf), strict=True)
         low, high = (unlimited if end is None else end for end, unlimited in given)
-    elif not real and "clamp" in bound.attrs and parameters and parameters.axis is None:
+    elif not real and "clamp" in bound.attrs and bound.output.quantization:
         low, high = bound.attrs["clamp"]
     else:
         return
@@ -146,7 +145,8 @@ def _activations(bound: Operator, real: bool) -> _Found:
 
 
 def _as_codes(ends: Sequence[float], tensor: Tensor) -> Sequence[float]:
-    limits, steps = np.iinfo(tensor.dtype), (np.array(ends) / scale(tensor)).clip(-(2.0**40), 2.0**40)
+    """With a scale for each channel, only the ends of a plain Relu are the same codes in all."""
+    limits, steps = np.iinfo(tensor.dtype), (np.array(ends) / scale(tensor).max()).clip(-(2.0**40), 2.0**40)
     return [int(each) for each in (round_half_away(steps) + zero_point(tensor)).clip(limits.min, limits.max)]
 
 
