@@ -21,7 +21,7 @@ from regression.targets.boards.debugger import Debugger, GdbLostError, GdbRefuse
 from regression.targets.boards.device import Device
 from regression.targets.boards.errors import ProcessorFaultError, ServerError
 from regression.targets.boards.image import Image
-from regression.targets.boards.link import Link, LinkAdvice
+from regression.targets.boards.link import Link
 from regression.targets.boards.microcontroller import BoardSite
 from regression.targets.boards.own_board import OwnBoard, OwnBoardSettings
 
@@ -51,7 +51,7 @@ class _GdbLink(Link):
 
     always_loads = True
     seconds_per_byte = 1e-4  # A probe may take a tenth of a second to notice each halt.
-    advice = LinkAdvice(silent=_CHECK_MEMORY)
+    if_silent = _CHECK_MEMORY
 
     def __init__(self, chip: GdbMicrocontroller) -> None:
         self._chip, self._settings, self._url = chip, chip.settings, chip.device.url

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from regression.targets.boards.image import Image
-
-
-class LinkAdvice(NamedTuple):
-    """What a user should check, as sentences that end an error message."""
-
-    silent: str = ""
-    stale: str = ""
-    not_restarted: str = ""
 
 
 class Link(Protocol):
@@ -29,8 +21,10 @@ class Link(Protocol):
     """False where the user must flash the board by hand."""
     always_loads: bool = False
     """True if `load` must start each session, and itself leaves out writing an image that is there."""
-    advice: LinkAdvice = LinkAdvice()
-    """What error messages tell the user to check."""
+    if_silent: str = ""
+    """What the user should check, as a sentence that ends an error message. The next two are like it."""
+    if_stale: str = ""
+    if_not_restarted: str = ""
 
     def load(self, image: Image) -> None:
         """Put `image.elf` or `image.binary` on the board and start it. The link is closed meanwhile."""

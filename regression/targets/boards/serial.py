@@ -18,7 +18,7 @@ from regression.targets.boards.device import Device, Sharing
 from regression.targets.boards.errors import BoardBusyError, BoardDeadError, TransportError
 from regression.targets.boards.image import Image
 from regression.targets.boards.leases import Lease
-from regression.targets.boards.link import Link, LinkAdvice
+from regression.targets.boards.link import Link
 from regression.targets.boards.microcontroller import BoardSite
 from regression.targets.boards.own_board import OwnBoard, OwnBoardSettings
 
@@ -50,13 +50,12 @@ class _SerialLink(Link):
         self.answer_seconds = settings.ping_timeout
         self.seconds_per_byte = _BITS_PER_BYTE / settings.baud
         self.can_load = bool(settings.flash_command)
-        self.advice = LinkAdvice(
-            silent=f"Check its power, the porting layer and `baud`, which is {settings.baud}.",
-            stale="Check that `flash_command` writes all of {elf} or {bin} to this board and restarts it."
-            if self.can_load
-            else f"Or set `flash_command` in {chip.table}.",
-            not_restarted=f"Set `reset_command` in {chip.table}.",
-        )
+        self.if_silent = f"Check its power, the porting layer and `baud`, which is {settings.baud}."
+        self.if_not_restarted = f"Set `reset_command` in {chip.table}."
+        if self.can_load:
+            self.if_stale = "Check that `flash_command` writes all of {elf} or {bin} and restarts the board."
+        else:
+            self.if_stale = f"Or set `flash_command` in {chip.table}."
 
     def load(self, image: Image) -> None:
         self._command("flash_command", self._settings.flash_command, image)

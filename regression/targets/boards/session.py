@@ -111,7 +111,7 @@ class AgentSession:
         with self._watching_link():
             held = self._channel.identify(self._channel.link.answer_seconds, self._hear)
         if held is None:
-            advice = self._channel.noise() if self._lossless else f" {self._channel.link.advice.silent}"
+            advice = self._channel.noise() if self._lossless else f" {self._channel.link.if_silent}"
             raise self.failure("did not start its firmware", advice=advice)
         return held
 

@@ -34,7 +34,7 @@ def started(
                 return
         raise DeviceError(
             f"{chip.device.url} still has the model or the state of an earlier run, and did not restart. "
-            f"{link.advice.not_restarted}"
+            f"{link.if_not_restarted}"
         )
 
 
@@ -78,7 +78,7 @@ def _holding(chip: Microcontroller[Any], link: Link, image: Image) -> AgentSessi
         if not (stale := staleness(session, session.await_start())):
             return session
     by_hand = "" if link.can_load else f"Flash {image.elf}. "
-    raise DeviceError(f"{chip.device.url} holds a stale image: {stale}. {by_hand}{link.advice.stale}")
+    raise DeviceError(f"{chip.device.url} holds a stale image: {stale}. {by_hand}{link.if_stale}")
 
 
 def _first_answer(
@@ -110,5 +110,5 @@ def _greet(chip: Microcontroller[Any], link: Link, *, restarted: bool) -> tuple[
             return channel, held
     raise BoardDeadError(
         f"{chip.device.url} did not answer within {link.answer_seconds:g} s. "
-        f"{link.advice.silent}{channel.noise()}"
+        f"{link.if_silent}{channel.noise()}"
     )

@@ -30,11 +30,6 @@ class Compiler:
     identity: str
 
     @property
-    def library_flags(self) -> tuple[str, ...]:
-        """A GCC with no C library of its own, as Debian's for RISC-V, may have picolibc beside it."""
-        return ("--specs=picolibc.specs",) if _needs_picolibc(self.path) else ()
-
-    @property
     def own_headers(self) -> Path:
         """zig's headers are part of its release, which `identity` covers. Other compilers have none here."""
         return self.path.parent / "lib" if self.family == "zig" else Path(os.devnull)
@@ -102,11 +97,13 @@ def _behind_the_driver(driver: Path) -> object:
 
 
 @functools.cache
-def _needs_picolibc(gcc: Path) -> bool:
+def library_flags(gcc: Path) -> tuple[str, ...]:
+    """A GCC with no C library of its own, as Debian's for RISC-V, may have picolibc beside it."""
+
     def has(name: str) -> bool:
         return Path(process.run([gcc, f"-print-file-name={name}"], timeout=60).log.strip()).is_absolute()
 
-    return not has("libc.a") and has("picolibc.specs")
+    return ("--specs=picolibc.specs",) if not has("libc.a") and has("picolibc.specs") else ()
 
 
 def failure(action: str, finished: process.Finished) -> str:

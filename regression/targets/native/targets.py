@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regression.targets import cpus
-from regression.targets.native.compilers import Compiler, Family
+from regression.targets.native.compilers import Compiler, Family, library_flags
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _machine(name: str, compiler: Compiler, *, musl: bool = False) -> tuple[str,
         return "-target", f"{architecture}-{system}", f"-mcpu={features}"
     if compiler.family == "clang":
         return f"--target={core.clang_target}", *core.gcc
-    return *core.gcc, *compiler.library_flags
+    return *core.gcc, *library_flags(compiler.path)
 
 
 def board(core: str, compiler: Compiler) -> CompileTarget:

@@ -41,7 +41,9 @@ def build(model: Model) -> Build | None:
         stored = scales.read(model, stages[stage])
         quantization |= {name: each.quantization for name, each in stored.items() if each.quantization}
     artifacts = {
-        stage: building.locate(model, each.artifact) for stage, each in stages.items() if each.artifact
+        stage: building.locate(model, "artifact", each.artifact)
+        for stage, each in stages.items()
+        if each.artifact
     }
     toolchain = next((each.toolchain for each in stages.values() if each.toolchain), "command")
     return Build(quantization=quantization, artifacts=artifacts, toolchain=toolchain)
@@ -59,7 +61,7 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
     if not unbuilt and (compiled := model.build.artifacts.get("compiled")):
         variables |= {"compiled": compiled, "artifact": compiled}
     if settings.artifact:
-        variables["artifact"] = building.locate(model, settings.artifact)
+        variables["artifact"] = building.locate(model, "artifact", settings.artifact)
     if stage == "hardware":
         variables |= {"host": _host(model, settings), "device": _device(model, settings)}
     pool = _boards(stage, settings)

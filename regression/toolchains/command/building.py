@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from regression.core import text
 from regression.core.errors import BuildError, SettingsError
 from regression.model import Model
 from regression.toolchains.command.settings import settings_by_stage
-from regression.toolchains.steps.building import model_variables, run_step
+from regression.toolchains.steps.building import located, model_variables, run_step
 
 
 def variables(model: Model) -> dict[str, Any]:
@@ -38,12 +37,6 @@ def variables(model: Model) -> dict[str, Any]:
         under_way.clear()
 
 
-def locate(model: Model, source: str) -> Path:
+def locate(model: Model, key: str, source: str) -> Path:
     """An `artifact` or `scales` file: in the build's folder or beside the case."""
-    path = text.render_path(source, variables(model), model.base)
-    if not path.exists():
-        raise SettingsError(
-            f"{path} cannot be found. It is relative to the case; write {{{{ build }}}}/NAME for a file "
-            "that the build step makes."
-        )
-    return path
+    return located(key, source, variables(model), model.base)

@@ -21,7 +21,7 @@ def read(model: Model, owner: CommandSettings, chip: str | int | None = None) ->
     An inner layer has no shape yet: the file gives none.
     """
     assert owner.scales
-    path = building.locate(model, owner.scales)
+    path = building.locate(model, "scales", owner.scales)
     return read_file(model, path, chip or owner.chip or "720", owner.output_order)
 
 

@@ -18,7 +18,7 @@ from regression.targets.boards.image import Image
 from regression.toolchains.command import building
 from regression.toolchains.firmware.settings import RuntimeTarget
 from regression.toolchains.steps import jobs
-from regression.toolchains.steps.building import model_variables, run_step
+from regression.toolchains.steps.building import located, model_variables, run_step
 from regression.toolchains.steps.folders import Folders
 from regression.toolchains.steps.settings import BuildStep
 
@@ -43,7 +43,9 @@ def _build(target: RuntimeTarget, model: Model) -> Firmware:
     variables = _variables(target, model)
     paths, given = _Paths(variables, model.base), _given_file(settings.model, model, variables)
     if settings.elf is not None:
-        image = agent.adopt(paths.file("elf", settings.elf), chip.device, port)
+        image = agent.adopt(
+            located("elf", settings.elf, variables, model.base, folder=False), chip.device, port
+        )
     else:
         names = [each for each in settings.libraries if not any(mark in each for mark in "./\\{")]
         libraries = paths.every("libraries", [each for each in settings.libraries if each not in names])
@@ -62,7 +64,7 @@ def _build(target: RuntimeTarget, model: Model) -> Firmware:
 def _given_file(stated: str | None, model: Model, variables: text.Variables) -> Path | None:
     if stated is None:
         return model.build.artifacts.get("compiled", model.path)
-    return _Paths(variables, model.base).file("model", stated) if stated else None
+    return located("model", stated, variables, model.base, folder=False) if stated else None
 
 
 class _Paths(NamedTuple):
@@ -70,12 +72,6 @@ class _Paths(NamedTuple):
 
     variables: text.Variables
     base: Path
-
-    def file(self, key: str, source: str) -> Path:
-        path = text.render_path(source, self.variables, self.base)
-        if not path.is_file():
-            raise _absent(key, path)
-        return path
 
     def every(self, key: str, patterns: list[str]) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(path for each in patterns for path in self._matching(key, each)))
@@ -98,9 +94,8 @@ class _Paths(NamedTuple):
         }
         base = Path(glob.escape(str(self.base.absolute())))
         pattern = text.render_path(source, {**self.variables, **escaped}, base)
-        if not (matches := sorted(glob.glob(str(pattern), recursive=True))):  # noqa: PTH207 (it is absolute)
-            raise _absent(key, path)
-        return [Path(each) for each in matches]
+        matches = sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (it is absolute)
+        return [Path(each) for each in matches] or [located(key, source, self.variables, self.base)]
 
     def _without(self, pattern: str, paths: list[Path]) -> list[Path]:
         """A bare name is matched in every folder. A folder stands for all that is in it."""
@@ -126,13 +121,6 @@ class _Paths(NamedTuple):
                 f"`sources` names {kind}{paths[0]}. Name C, C++, assembly or object files, as in src/*.c."
             )
         return code
-
-
-def _absent(key: str, path: Path) -> SettingsError:
-    return SettingsError(
-        f"[backends.hardware]: `{key}` names {path}, which cannot be found. It is relative to the case; "
-        "write {{ build }}/NAME for a file that the build step makes."
-    )
 
 
 def _variables(target: RuntimeTarget, model: Model) -> dict[str, Any]:

@@ -91,6 +91,17 @@ def model_variables(model: Model) -> dict[str, Any]:
     }
 
 
+def located(key: str, source: str, variables: text.Variables, base: Path, *, folder: bool = True) -> Path:
+    """The path that a setting names, beside the case or in the build's folder. It may be a `folder`."""
+    path = text.render_path(source, variables, base)
+    if not path.exists() or (path.is_dir() and not folder):
+        raise SettingsError(
+            f"`{key}` names {path}, which cannot be found. It is relative to the case; write "
+            "{{ build }}/NAME for a file that the build step makes."
+        )
+    return path
+
+
 def declared_files(model: Model, depends: Sequence[str]) -> list[Path]:
     """The files and folders that a case says its toolchain consists of."""
     paths = [text.render_path(source, model_variables(model), model.base) for source in depends]

@@ -319,7 +319,7 @@ class TestBuildStep:
         ({"output_format": "txt"}, "Did you mean 'text'"),
         ({"output_file": "../shared.txt"}, "not inside the sample's own folder"),
         ({"output_file": "input_0.txt"}, "would share the file"),
-        ({"artifact": "model.nef"}, "model.nef cannot be found"),
+        ({"artifact": "model.nef"}, "`artifact` names .*model.nef, which cannot be found"),
         ({"template": "absent.j2"}, "cannot be read"),
         ({"counters": {"power": r"mW: (\d+)"}}, "no number for the counter 'power'"),
         ({"counters": {"power": "mW"}}, "one group"),
