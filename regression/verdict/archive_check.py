@@ -13,7 +13,7 @@ from regression.graph.segments import Segment, segments
 from regression.model import Model, archives, contract
 from regression.verdict import outcome
 from regression.verdict.cases.settings import Phase
-from regression.verdict.coverage import runs_archive
+from regression.verdict.checks.coverage import runs_archive
 from regression.verdict.findings import Findings
 from regression.verdict.judging import failure_from
 from regression.verdict.model_case import ModelCase

@@ -6,8 +6,9 @@ import contextlib
 
 from regression.core.errors import BuildError, ModelError, RegressionError, StageSkippedError, suggest
 from regression.core.result import STAGES
-from regression.verdict import boundaries, coverage, golden_check, input_ranges, outcome
+from regression.verdict import outcome
 from regression.verdict.cases.settings import ExpectedFailure, Phase
+from regression.verdict.checks import boundaries, coverage, golden, input_ranges
 from regression.verdict.findings import Failure, Findings, Refresh, describe, is_absent
 from regression.verdict.model_case import ModelCase
 from regression.verdict.runs import CaseRun
@@ -65,7 +66,7 @@ def _is_about_the_model(case: ModelCase, error: BaseException) -> bool:
 
 def _judge_loaded(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
     if case.options.recalibrate:
-        golden_check.check_drift(case, ran, findings)
+        golden.check_drift(case, ran, findings)
     _check_stops(case, ran, findings)
     for run in ran.in_order():
         for name, reason in run.unusable.items():
@@ -100,16 +101,16 @@ def _judge_loaded(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
 
         recorded.check_names(case, ran, findings)
     if case.golden.path and not ran.out_of_time:
-        check = golden_check.GoldenCheck(case, ran, findings)
+        check = golden.GoldenCheck(case, ran, findings)
         if case.options.update:
-            from regression.verdict.refresh import refresh
+            from regression.verdict.checks.refresh import refresh
 
             findings.refresh = refresh(check)
         else:
             check.verify()
     coverage.check(case, ran, findings)
     if case.options.advise:
-        from regression.verdict import advice
+        from regression.verdict.checks import advice
 
         advice.give(case, ran, findings)
     _require_a_comparison(ran, findings)

@@ -17,9 +17,9 @@ from regression.model.interface import Interface
 from regression.model.workspace import Workspace
 from regression.targets import boards
 from regression.verdict import goldens
-from regression.verdict.case_limits import CaseLimits
-from regression.verdict.case_samples import CaseSamples
 from regression.verdict.cases import Case
+from regression.verdict.cases.limits import CaseLimits
+from regression.verdict.cases.samples import CaseSamples
 from regression.verdict.cases.settings import SampleLimit
 from regression.verdict.options import RunOptions
 

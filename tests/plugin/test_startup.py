@@ -11,7 +11,8 @@ HEAVY = [
     *("regression.toolchains.builtin.codegen", "regression.toolchains.builtin.calibration"),
     *("regression.formats.layouts", "regression.formats.mlf.unpack", "regression.graph.lowering"),
     *("regression.toolchains.adapter", "regression.toolchains.vendors", "regression.toolchains.command"),
-    *("regression.verdict.refresh", "regression.verdict.advice", "regression.report.fingerprint"),
+    *("regression.verdict.checks.refresh", "regression.verdict.checks.advice"),
+    "regression.report.fingerprint",
     *(f"regression.report.{name}" for name in ("history", "past", "figures", "side_by_side", "merge")),
 ]
 

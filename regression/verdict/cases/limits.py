@@ -9,8 +9,7 @@ from regression.core.compare import Rule, Tolerance
 from regression.core.compare.tolerance import GOOD_SNR_DB
 from regression.formats.mlf.limits import Limits
 from regression.model.workspace import Workspace
-from regression.verdict.cases import Case
-from regression.verdict.cases.case import merged, table_at
+from regression.verdict.cases.case import Case, merged, table_at
 from regression.verdict.cases.settings import BOUNDARIES, SampleLimit
 
 _DEFAULT_SNR_DB = {"float": 80, "fixed": GOOD_SNR_DB}

@@ -16,7 +16,7 @@ from regression.core.result import Array
 from regression.model.interface import Interface
 from regression.samples import preprocessing
 from regression.samples.labels import load_stored
-from regression.verdict.cases import Case
+from regression.verdict.cases.case import Case
 
 if TYPE_CHECKING:
     from regression.samples.photos import Photos

@@ -10,8 +10,8 @@ import numpy as np
 
 from regression.core import versions
 from regression.verdict import goldens
+from regression.verdict.checks.golden import GoldenCheck
 from regression.verdict.findings import Refresh
-from regression.verdict.golden_check import GoldenCheck
 from regression.verdict.goldens import changes
 from regression.verdict.model_case import ModelCase
 
@@ -115,7 +115,7 @@ def _differences(check: GoldenCheck, new: goldens.Golden) -> list[str]:
         why.append("quantisation parameters")
     for run in check.runs:
         record = old.stages.get(run.stage)
-        if record is None or record.samples != run.count:
+        if record is None or record.sample_numbers != tuple(run.samples):
             why.append(f"{run.stage}: {record.samples if record else 0} -> {run.count} samples")
         elif "inputs" not in changed and (
             failed := [each for _, _, each in check.compare(run, record) if not each.passed]

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from regression.core.compare import Comparer, Comparison, Rule, Tolerance, Values, snr_db
 from regression.core.trace import Trace
-from regression.verdict import lost_slices, slices
+from regression.verdict import slices
+from regression.verdict.checks import lost_slices
 from regression.verdict.findings import Compared, Difference, Failure, Findings, LayerCount
 from regression.verdict.model_case import ModelCase
 from regression.verdict.runs import CaseRun, StageRun, split

@@ -143,9 +143,10 @@ class GoldenCheck:
         if differences and not self.changed:
             differences[-1] += f"\n{self._suspects(run, old)}\nIf the change is meant: {self._command}"
         findings.failures += [Failure(stage, "golden", text) for text in differences]
-        if record.samples < run.count and not self.is_ours_to_choose(run):
+        held = len({*record.sample_numbers} & {*run.samples})
+        if held < run.count and record.samples <= run.count and not self.is_ours_to_choose(run):
             text = (
-                f"The golden holds only {record.samples} of the {run.count} samples of {stage}. "
+                f"The golden holds only {held} of the {run.count} samples of {stage}. "
                 f"Record the rest with: {self._command}"
             )
             findings.warn(text, unchecked=True, stage=stage)
