@@ -145,6 +145,7 @@ class _Range(NamedTuple):
     low: float
     high: float
     bits: int = 16
+    """Where they are not known, the most that a chip is likely to have."""
 
     @classmethod
     def of(cls, values: Array) -> _Range:
@@ -229,7 +230,7 @@ class _CauseSearch:
 
     @cached_property
     def _has_8_bits(self) -> bool:
-        """Whether any tensor shows that of a stage which need not state its scales, and may have none."""
+        """A stage that states no scales may compute in 16 bits or in float, so a tensor must show it."""
 
         def has_few_values(trace: Trace, name: str) -> bool:
             return np.unique(np.ravel(trace.values(name).real())[:_MOST_VALUES]).size <= 256
