@@ -14,15 +14,7 @@ from regression.core.errors import ModelError, SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.progress import progress
 from regression.core.result import TensorSpec
-from regression.frontends.description import (
-    Cutter,
-    Description,
-    FilePort,
-    FloatRuntime,
-    Shapes,
-    StaticCopy,
-    shape_text,
-)
+from regression.frontends.description import Cutter, Description, FilePort, FloatRuntime, Shapes, shape_text
 from regression.frontends.limits import check_files, check_size
 
 __all__ = ["Cutter", "Description", "FilePort", "FloatRuntime"]
@@ -98,10 +90,12 @@ def open_runtime(
 
 def write_static(
     path: Path, target: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> StaticCopy:
-    """Copy a model into one file with static shapes. `outputs` may be any of its tensors."""
-    written: StaticCopy = _editing(path).write_static(path, target, inputs, outputs)
-    return written
+) -> dict[str, int]:
+    """Copy a model into one file with static shapes. `outputs` may be any of its tensors.
+
+    Returns each tensor's index, if the format has those.
+    """
+    return dict(_editing(path).write_static(path, target, inputs, outputs))
 
 
 def cutter(path: Path, graph: Graph) -> Cutter:

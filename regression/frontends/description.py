@@ -43,6 +43,7 @@ class Description:
     operators: Mapping[str, int] = field(default_factory=dict)
     compiled: bool = False
     other_signatures: tuple[str, ...] = ()
+    has_variables: bool = False
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -105,13 +106,6 @@ class Cutter(Protocol):
 
         All shapes are static. Returns, for each input of the new file, the model's tensor that feeds it.
         """
-
-
-class StaticCopy(NamedTuple):
-    """`indices` are the tensors' positions in a TFLite file. `keeps_state` says whether it has variables."""
-
-    indices: dict[str, int]
-    keeps_state: bool
 
 
 def shape_text(shape: Sequence[int | str | None]) -> str:

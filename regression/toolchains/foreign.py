@@ -17,14 +17,6 @@ from regression.frontends import FilePort
 
 Seconds = PositiveFloat | Literal["none"]
 
-# What a result says of its layers, where a tool shows them only as the outputs of a second build.
-FROM_SECOND_BUILD = "From a second build, which has them as outputs."
-SECOND_BUILD_DIFFERS = "None, since a build with them as outputs computes other results."
-
-
-def second_build_failed(error: Exception) -> str:
-    return f"None, since a build with them as outputs fails: {str(error).splitlines()[0]}"
-
 
 def seconds(limit: Seconds) -> float | None:
     return None if isinstance(limit, str) else limit

@@ -1,11 +1,13 @@
 """Already quantised ONNX: the file's scales are kept, and each layer is within a step of ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime import quantization as ort
 
 import regression
 from regression import frontends
+from regression.core.errors import RegressionError
 from regression.graph import ops
 from tests.support.onnx_text import expected, normal, samples, save
 
@@ -105,6 +107,10 @@ def test_dynamic_quantisation_keeps_its_weights_and_is_calibrated(tmp_path):
     assert [node.arrays["weights"].dtype.kind for node in layers] == ["i"] * 4
     assert not host_operators(model)
     np.testing.assert_allclose(model.run("fixed", inputs).floats["y"], expected(path, inputs)["y"], atol=0.05)
+    # The layer goes by the node that ends it, so this name would move nothing.
+    product = next(node.output[0] for node in onnx.load(path).graph.node if node.op_type == "ConvInteger")
+    with pytest.raises(RegressionError, match="force_float: the model computes no node"):
+        regression.load(path, calibration=inputs, force_float=[product]).run("fixed", inputs)
 
 
 def test_layers_whose_result_stays_in_float_hand_over_their_sums(tmp_path):

@@ -79,21 +79,18 @@ class OnnxSession:
         """For each sample the named outputs, or all that are tensors of a NumPy type."""
         wanted = list(self.numeric_outputs if names is None else names)
         feeds = [{name: np.asarray(value, order="C") for name, value in each.items()} for each in samples]
+        is_large = any(sum(value.nbytes for value in feed.values()) >= _LARGE_BYTES for feed in feeds[:1])
+        width = self._width if is_large else 1
+        groups = (feeds[start : start + width] for start in range(0, len(feeds), width))
         try:
-            is_large = len(feeds) > 1 and sum(value.nbytes for value in feeds[0].values()) >= _LARGE_BYTES
-            if is_large and self._width > 1:
-                groups = (feeds[start : start + self._width] for start in range(0, len(feeds), self._width))
-                parts = self._remote.call_each("run_together", ((group, wanted) for group in groups))
-                results = [outputs for part in parts for outputs in part]
-            else:
-                results = self._remote.call_each("run", ((feed, wanted) for feed in feeds))
+            parts = self._remote.call_each("run", ((group, wanted) for group in groups))
         except RuntimeError as error:
             shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in feeds[0].items())
             raise ModelError(
                 f"ONNX Runtime cannot run {self._origin} on {shapes}: {_cause(error)}. "
                 "Check the samples and [shapes] against the model."
             ) from None
-        return [dict(zip(wanted, each, strict=True)) for each in results]
+        return [dict(zip(wanted, each, strict=True)) for part in parts for each in part]
 
 
 def _cause(error: Exception) -> str:
@@ -107,12 +104,7 @@ class _InferenceSession:
     """The part that lives in the worker. `model` is a path or the content."""
 
     def __init__(
-        self,
-        model: str | bytes,
-        level: str,
-        threads: int,
-        provider: str | None,
-        optimized: str,
+        self, model: str | bytes, level: str, threads: int, provider: str | None, saved: str
     ) -> None:
         import onnxruntime
 
@@ -122,7 +114,7 @@ class _InferenceSession:
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
-        options.optimized_model_filepath = optimized
+        options.optimized_model_filepath = saved
         # A model may have thousands of CPU nodes, each with a session that would keep its own arena.
         options.enable_cpu_mem_arena = isinstance(model, str)
         options.add_session_config_entry("session.load_model_format", "ONNX")
@@ -136,20 +128,17 @@ class _InferenceSession:
     def describe(self) -> tuple[str, dict[str, str], dict[str, tuple[str, list[int | str | None]]]]:
         """The version, which only the module knows, the inputs' types, and the outputs' types and shapes."""
         inputs = {port.name: port.type for port in self._session.get_inputs()}
-        return (
-            self._version,
-            inputs,
-            {port.name: (port.type, port.shape) for port in self._session.get_outputs()},
-        )
+        outputs = {port.name: (port.type, port.shape) for port in self._session.get_outputs()}
+        return self._version, inputs, outputs
 
-    def run(self, feed: Mapping[str, Array], names: list[str]) -> list[Array]:
-        return list(self._session.run(names, feed))
-
-    def run_together(self, feeds: Sequence[Mapping[str, Array]], names: list[str]) -> list[list[Array]]:
+    def run(self, feeds: Sequence[Mapping[str, Array]], names: list[str]) -> list[list[Array]]:
+        """Each sample on a thread of its own."""
+        if len(feeds) == 1:
+            return [self._session.run(names, feeds[0])]
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(len(feeds)) as threads:
-            return list(threads.map(lambda feed: self.run(feed, names), feeds))
+            return list(threads.map(lambda feed: self._session.run(names, feed), feeds))
 
 
 def _provider(wanted: str, available: list[str]) -> str:

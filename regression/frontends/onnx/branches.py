@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Mapping
 
 import onnx
@@ -20,7 +19,8 @@ def lifted(file: ModelFile, chosen: Mapping[str, str], *, keep: bool) -> ModelFi
     model = onnx.ModelProto()
     model.CopyFrom(file.model)
     del model.graph.node[:]
-    taken = nodes.definitions(file.model.graph)
+    scopes = nodes.definitions(file.model.graph)
+    taken = set(scopes)
     for op in file.ops:
         node = onnx.NodeProto()
         node.CopyFrom(op.proto)
@@ -29,31 +29,21 @@ def lifted(file: ModelFile, chosen: Mapping[str, str], *, keep: bool) -> ModelFi
             model.graph.node.append(node)
             continue
         branch = next(each.g for each in node.attribute if each.name == chosen[op.name])
-        results = _lift(branch, model.graph, taken)
+        shared = sorted(name for name in nodes.defined(branch) if scopes[name] > 1)
+        _rename(branch, {name: nodes.fresh(name, taken) for name in shared})  # Another scope uses these too.
+        model.graph.node.extend(branch.node)
+        model.graph.initializer.extend(branch.initializer)
+        results = [each.name for each in branch.output]
         if keep:
             del branch.node[:], branch.initializer[:], branch.value_info[:]
             for output, result in zip(branch.output, results, strict=True):
                 output.name = nodes.fresh(f"{result}/chosen", taken)
-                taken[output.name] += 1
                 branch.node.append(helper.make_node("Identity", [result], [output.name]))
             model.graph.node.append(node)
         else:
             pairs = zip(results, node.output, strict=True)
             model.graph.node.extend(helper.make_node("Identity", [a], [b]) for a, b in pairs if b)
     return dataclasses.replace(file, model=model, rewritten=True)
-
-
-def _lift(branch: onnx.GraphProto, main: onnx.GraphProto, taken: Counter[str]) -> list[str]:
-    """Copy a branch into the main graph. A name that another scope uses too gets a number."""
-    names = {}
-    for name in sorted(nodes.defined(branch)):
-        if taken[name] > 1:
-            names[name] = nodes.fresh(name, taken)
-            taken[names[name]] += 1
-    _rename(branch, names)
-    main.node.extend(branch.node)
-    main.initializer.extend(branch.initializer)
-    return [each.name for each in branch.output]
 
 
 def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:

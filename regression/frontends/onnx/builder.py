@@ -75,19 +75,18 @@ class Builder:
         return name
 
     def temporary(self, beside: str, shape: Sequence[int]) -> str:
-        name = self._fresh(f"{beside}/real")
+        name = nodes.fresh(f"{beside}/real", self._tensor_names)
         self.draft.tensors[name] = Tensor(name, tuple(shape), np.dtype(np.float32), internal=True)
         return name
 
     def add_coded(self, beside: str, coded: Coded) -> str:
-        name = self._fresh(f"{beside}/real")
+        name = nodes.fresh(f"{beside}/real", self._tensor_names)
         self._coded[name] = coded
         return name
 
     def add_node(self, node: Node) -> None:
         """A node is named after the file's, with a number from the second on."""
         name = nodes.fresh(node.name, self._node_names) if node.name in self.draft.origins else node.name
-        self._node_names.add(name)
         self.draft.origins[name] = node.name
         self.draft.nodes.append(dataclasses.replace(node, name=name))
 
@@ -135,11 +134,6 @@ class Builder:
             data = quantization.quantize(data[None])[0, ...] if quantization else data.astype(np.float32)
             internal = name not in self.file.original_names
             self.draft.tensors[name] = Tensor(name, data.shape, data.dtype, quantization, data, internal)
-        return name
-
-    def _fresh(self, wanted: str) -> str:
-        name = nodes.fresh(wanted, self._tensor_names)
-        self._tensor_names.add(name)
         return name
 
 

@@ -14,7 +14,7 @@ from regression.core.ir import Graph
 from regression.core.result import TensorSpec
 from regression.core.runtimes.onnx import OnnxSession
 from regression.frontends import endings, walks
-from regression.frontends.description import Shapes, StaticCopy
+from regression.frontends.description import Shapes
 from regression.frontends.onnx import codes, nodes
 from regression.frontends.onnx.file import ModelFile
 from regression.frontends.onnx.trace import trace
@@ -22,13 +22,13 @@ from regression.frontends.onnx.trace import trace
 
 def write_static(
     path: Path, target: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> StaticCopy:
+) -> dict[str, int]:
     file = ModelFile.load(path)
     shapes = {spec.name: spec.shape for spec in inputs}
     model = file.with_shapes(shapes, [_declared(spec) for spec in outputs])
     _keep_origin(file, model)
     target.write_bytes(onnx.shape_inference.infer_shapes(model, data_prop=True).SerializeToString())
-    return StaticCopy({}, keeps_state=False)
+    return {}
 
 
 def showing_layers(path: Path, shapes: Shapes) -> bytes:
@@ -82,17 +82,16 @@ class OnnxCutter:
     def __init__(self, path: Path, graph: Graph) -> None:
         self._file, self._graph = ModelFile.load(path), graph
         self._traced = trace(self._file, {name: graph.tensors[name].shape for name in graph.inputs})
-        self._names = nodes.defined(self._file.model.graph)
 
     def write(self, path: Path, output: str, known: Collection[str] = ()) -> dict[str, str]:
-        file = self._file
+        file, taken = self._file, nodes.defined(self._file.model.graph)
         ops = walks.behind(file.ops, [output], {*file.inputs, *known} - {output})
         model = file.assemble(ops, [], [self._port(output, output)])
         graph = model.graph
         if self._is_scaled_float(output) and ops[-1].type not in codes.DEQUANTIZE:
-            real = nodes.fresh(f"{output}_real", self._names)
+            real = nodes.fresh(f"{output}_real", taken)
             graph.node[-1].output[list(ops[-1].proto.output).index(output)] = real
-            graph.node.extend(self._pair(graph, real, output))
+            graph.node.extend(self._pair(graph, real, output, taken))
         needed = {name for op in ops for name in op.inputs} - {name for op in ops for name in op.outputs}
         fed: dict[str, str] = {}
         pairs: list[onnx.NodeProto] = []
@@ -100,8 +99,8 @@ class OnnxCutter:
             if name in needed:
                 port = name
                 if name not in file.inputs and self._is_scaled_float(name):
-                    port = nodes.fresh(f"{name}_real", self._names)
-                    pairs += self._pair(graph, port, name)
+                    port = nodes.fresh(f"{name}_real", taken)
+                    pairs += self._pair(graph, port, name, taken)
                 graph.input.append(self._port(port, name))
                 fed[port] = name
         for position, node in enumerate(pairs):
@@ -117,12 +116,14 @@ class OnnxCutter:
         is_code = parameters is not None and parameters.dtype.name in codes.CODE_TYPES
         return is_code and self._traced.dtype(name).kind == "f"
 
-    def _pair(self, graph: onnx.GraphProto, source: str, tensor: str) -> list[onnx.NodeProto]:
+    def _pair(
+        self, graph: onnx.GraphProto, source: str, tensor: str, taken: set[str]
+    ) -> list[onnx.NodeProto]:
         """The nodes that round `source` to the codes of `tensor`. Their constants are added to `graph`."""
         parameters = self._graph.tensors[tensor].quantization
         assert parameters is not None
         scale, zero, coded = (
-            nodes.fresh(f"{tensor}_{part}", self._names) for part in ("scale", "zero_point", "codes")
+            nodes.fresh(f"{tensor}_{part}", taken) for part in ("scale", "zero_point", "codes")
         )
         graph.initializer.append(numpy_helper.from_array(parameters.scale.astype(np.float32), scale))
         graph.initializer.append(

@@ -123,8 +123,8 @@ def _cut(traced: TracedModel, ops: list[Op], inputs: list[str], outputs: list[st
         # Only the rank is declared, for the reason given in `ModelFile.with_outputs`.
         return helper.make_tensor_value_info(outer, element, [None] * len(traced.shape(name)))
 
-    ports = [port(name, before) for name in inputs], [port(name, after) for name in outputs]
     constants = _constants(traced, sorted((taken | {*outputs}) - made))
+    ports = [port(name, before) for name in inputs], [port(name, after) for name in outputs]
     return without_saturation(traced.file.assemble([*before, *ops, *after], *ports, constants))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,12 +88,13 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return [name for name in dict.fromkeys(names) if name]
 
 
-def fresh(name: str, taken: Container[str]) -> str:
-    """`name`, with a number where it is taken."""
+def fresh(name: str, taken: set[str]) -> str:
+    """`name`, with a number where it is taken. It is then taken itself."""
     candidate, count = name, 1
     while candidate in taken:
         count += 1
         candidate = f"{name}#{count}"
+    taken.add(candidate)
     return candidate
 
 
@@ -118,9 +119,10 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
 
 
 def named(nodes: Iterable[onnx.NodeProto]) -> list[Op]:
-    ops: dict[str, Op] = {}
+    ops, taken = [], set[str]()
     for node in nodes:
         first_output = next((name for name in node.output if name), node.op_type)
-        name = fresh(node.name if node.name and node.name not in ops else first_output, ops)
-        ops[name] = Op(name, node)
-    return list(ops.values())
+        ops.append(
+            Op(fresh(node.name if node.name and node.name not in taken else first_output, taken), node)
+        )
+    return ops

@@ -21,6 +21,7 @@ from regression.frontends.onnx.operators import map_operator
 from regression.frontends.onnx.placement import Move, Placement
 from regression.frontends.onnx.trace import TracedModel, trace
 from regression.frontends.precision import better_on_host
+from regression.graph import widening
 
 
 def read(path: Path, shapes: Shapes, force_float: Collection[str]) -> Graph:
@@ -38,6 +39,7 @@ def read(path: Path, shapes: Shapes, force_float: Collection[str]) -> Graph:
         if not moves:
             differing = verification.differing_nodes(traced, graph, builder.approximate)
             if not differing:
+                widening.named(graph, "force_float", forced)  # It refuses one that left no node to move.
                 return graph
             moves = [Move([node], "its rewritten form does not match the file") for node in differing]
         for nodes, reason in moves:

@@ -84,6 +84,4 @@ class _Shifter:
         return name
 
     def _fresh(self) -> str:
-        name = nodes.fresh(f"unsigned {len(self._names)}", self._names)
-        self._names.add(name)
-        return name
+        return nodes.fresh(f"unsigned {len(self._names)}", self._names)

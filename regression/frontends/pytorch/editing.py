@@ -8,14 +8,13 @@ from pathlib import Path
 
 from regression.core.errors import SettingsError
 from regression.core.result import TensorSpec
-from regression.frontends.description import StaticCopy
 
 
 def write_static(
     path: Path, target: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> StaticCopy:
+) -> dict[str, int]:
     shutil.copyfile(path, target)
-    return StaticCopy({}, keeps_state=False)
+    return {}
 
 
 def end_at(path: Path, target: Path, outputs: Sequence[str]) -> None:

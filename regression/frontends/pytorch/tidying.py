@@ -51,7 +51,6 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         modules = [name.removesuffix(".weight") for name in node.input if name.endswith(".weight")]
         node.name = nodes.fresh([*modules, *node.output][0], taken)
-        taken.add(node.name)
 
 
 def _holds_zero(tensor: onnx.TensorProto | None) -> bool:

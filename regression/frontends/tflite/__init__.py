@@ -10,7 +10,7 @@ from regression.core.errors import ModelError
 from regression.frontends.description import Description, FilePort, FloatRuntime, Shapes
 from regression.frontends.tflite.file import TfliteFile, enum_name, integers
 from regression.frontends.tflite.mending import mended
-from regression.frontends.tflite.runtime import TfliteRuntime, is_quantized, settle_shapes
+from regression.frontends.tflite.runtime import TfliteRuntime, has_state, is_quantized, settle_shapes
 from regression.graph import Graph
 
 _VELA_OPERATOR = "ethos-u"
@@ -27,7 +27,8 @@ def describe(path: Path, shapes: Shapes) -> Description:
         settle_shapes(file, shapes)
     outputs = tuple(_port(file, index, dynamic=unsettled) for index in dict.fromkeys(file.outputs))
     others = tuple(name for name, subgraph in file.signatures.items() if subgraph)
-    return Description("tflite", inputs, outputs, is_quantized(file), (), operators, compiled, others)
+    quantized, variables = is_quantized(file), has_state(file)
+    return Description("tflite", inputs, outputs, quantized, (), operators, compiled, others, variables)
 
 
 def read_graph(path: Path, shapes: Shapes, force_float: Collection[str] = ()) -> Graph:

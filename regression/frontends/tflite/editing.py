@@ -11,10 +11,9 @@ from regression.core.errors import SettingsError, suggest
 from regression.core.ir import Graph
 from regression.core.result import TensorSpec
 from regression.frontends import endings
-from regression.frontends.description import StaticCopy
 from regression.frontends.tflite.file import TfliteFile, integers
 from regression.frontends.tflite.mending import mended
-from regression.frontends.tflite.runtime import has_state, settle_shapes
+from regression.frontends.tflite.runtime import settle_shapes
 from regression.frontends.tflite.writing import schema, serialize
 
 # Where the schema's Model table lists these two vectors.
@@ -23,7 +22,7 @@ _SUBGRAPHS, _SIGNATURES = 8, 18
 
 def write_static(
     path: Path, target: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> StaticCopy:
+) -> dict[str, int]:
     """A file that is static already stays as it is, byte for byte."""
     file = mended(TfliteFile(path))
     indices = {name: index for index, name in enumerate(file.names)}
@@ -34,7 +33,7 @@ def write_static(
             settle_shapes(file, {spec.name: spec.shape for spec in inputs})
         content = _unmended(file, wanted)
     target.write_bytes(content)
-    return StaticCopy(indices, has_state(file))
+    return indices
 
 
 def _unmended(file: TfliteFile, outputs: list[int]) -> bytes:

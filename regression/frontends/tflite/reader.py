@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regression.core.errors import ModelError, SettingsError, suggest
+from regression.core.errors import ModelError
 from regression.core.feeding import to_stored
 from regression.core.result import Array
 from regression.core.runtimes.tflite import open_tflite
@@ -27,7 +27,7 @@ from regression.frontends.tflite import (
 from regression.frontends.tflite.file import TfliteFile, integers
 from regression.frontends.tflite.operation import Operation
 from regression.frontends.tflite.runtime import has_state, is_quantized
-from regression.graph import Graph, Node, ops
+from regression.graph import Graph, Node, ops, widening
 
 TRANSLATORS = {
     kind: translator
@@ -56,13 +56,9 @@ def read(file: TfliteFile, traced: Mapping[str, Array], force_float: Collection[
         # Forced nodes go last: the rules would otherwise leave on the device what they protect without them.
         moves = moves or {name: "it is listed in force_float" for name in force_float if name not in on_host}
         if not moves:
-            break
+            widening.named(graph, "force_float", force_float)  # It refuses a name that is no node's.
+            return graph
         on_host |= moves
-    names = [name for node in graph.nodes for name in node.outputs]
-    for name in force_float:
-        if name not in names:
-            raise SettingsError(f"force_float: {file.path} has no node {name!r}. {suggest(name, names)}")
-    return graph
 
 
 def _has_hidden_resources(file: TfliteFile) -> bool:

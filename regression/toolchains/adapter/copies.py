@@ -20,17 +20,17 @@ Row = tuple[str, list[int], str, int | None]
 
 def write(model: Model, source: Path, folder: Path, *, layers_as_outputs: bool) -> dict[str, Any]:
     """Write the copy, and return its name and its tensors as a job lists them."""
-    kind = model.description.format if source == model.path else frontends.describe(source).format
-    path = folder / f"model.{kind}"
+    described = frontends.describe(source)
+    path = folder / f"model.{described.format}"
     layers = inner_layers(model)
     outputs = [*model.outputs, *(layers if layers_as_outputs else ())]
-    indices, keeps_state = frontends.write_static(source, path, model.inputs, outputs)
+    indices = frontends.write_static(source, path, model.inputs, outputs)
 
     def rows(specs: Iterable[TensorSpec]) -> list[Row]:
         return [(each.name, list(each.shape), each.dtype.name, indices.get(each.name)) for each in specs]
 
     tensors = {"inputs": rows(model.inputs), "outputs": rows(outputs), "layers": rows(layers)}
-    return {"model": path.name, "restart": keeps_state, **tensors}
+    return {"model": path.name, "restart": described.has_variables, **tensors}
 
 
 def inner_layers(model: Model) -> list[TensorSpec]:

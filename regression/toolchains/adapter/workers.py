@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -60,16 +61,13 @@ class Worker:
                 "Set `python` to the SDK's interpreter."
             ) from None
         seconds = foreign.seconds(sdk.limits["build"].build_timeout)
+        load = functools.partial(started._child.load, worker, seconds)
         with started.guarded():
-            about = started._answer("start", "", seconds, lambda: started._load(seconds))
+            about = started._answer("start", "", seconds, load)
+            if "restarting" in about:  # with the variables that the adapter's `environment` gave
+                about = started._answer("start", "", seconds, load)
             started.about = About.parse(about, str(sdk.file))
         return started
-
-    def _load(self, seconds: float | None) -> Any:
-        about = self._child.load(worker, seconds)
-        if "restarting" in about:  # with the variables that the adapter's `environment` gave
-            about = self._child.load(worker, seconds)
-        return about
 
     def close(self) -> None:
         self._child.end()

@@ -12,7 +12,7 @@ from regression.core import cache, versions
 from regression.core.build import Build
 from regression.core.errors import ModelError, SettingsError, StageSkippedError
 from regression.core.feeding import Feeder
-from regression.core.ir import Graph, Tensor
+from regression.core.ir import Graph, Node, Tensor
 from regression.core.result import Array, Batch, Result
 from regression.frontends import FilePort
 from regression.model import Model
@@ -65,8 +65,14 @@ def _build(model: Model) -> Build:
 
 def _nodes_making(tensors: list[str], graph: Graph) -> list[str]:
     """Conversions at the model's ends are left out, as on every platform."""
-    nodes = [node for node in graph.nodes if node.op == "cpu" or node.file_op not in _CONVERSIONS]
-    return [node.name for node in nodes if not set(node.outputs).isdisjoint(tensors)]
+    ends = {*graph.inputs, *graph.outputs}
+
+    def converts_an_end(node: Node) -> bool:
+        return (
+            node.op != "cpu" and node.file_op in _CONVERSIONS and bool(ends & {*node.inputs, *node.outputs})
+        )
+
+    return [node.name for node in graph.nodes if set(node.outputs) & {*tensors} and not converts_an_end(node)]
 
 
 def _require_same_ports(model: Model, artifact: Path) -> None:
@@ -75,8 +81,8 @@ def _require_same_ports(model: Model, artifact: Path) -> None:
 
     if ports(frontends.describe(artifact)) != ports(model.description):
         raise ModelError(
-            f"The artifact {artifact} was not compiled from {model.path.name}: the shapes, types or scales "
-            "of their inputs and outputs differ. An artifact serves only the model that Vela made it from."
+            f"An artifact serves only the model that Vela made it from. {artifact} was not compiled from "
+            f"{model.path.name}: the shapes, types or scales of their inputs and outputs differ."
         )
 
 
@@ -118,6 +124,9 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
     details = vela.compiled_file(model, options).details | {"simulator": _STANDING}
     if runtimes:
         details["cpu_kernels"] = " and ".join(runtimes)
+    blame = "Vela or the NPU's own arithmetic"
+    if options.artifact:
+        blame = f"an artifact that was compiled from other weights, or else {blame}"
 
     @functools.cache
     def with_layers() -> _Simulation:
@@ -136,7 +145,7 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
             backend="ethos-u simulator",
             details=noted,
             versions=versions.installed(*runtimes),
-            blame="Vela or the NPU's own arithmetic",
+            blame=blame,
         )
 
     yield run

@@ -111,6 +111,15 @@ def test_work_that_vela_leaves_on_the_cpu_is_not_counted_as_the_devices(tmp_path
     assert (status, len(entry["cpu_nodes"]), entry["device_mac_share"]) == (0, 1, 0.5)
 
 
+@pytest.mark.slow
+def test_a_conversion_between_layers_that_is_left_on_the_cpu_is_a_cpu_node(tmp_path):
+    file = FileBuilder()
+    x = models.convolution(file, file.input(1, 4, 4, 3), 2)
+    models.convolution(file, file.operator("QUANTIZE", [x], file.output(1, 4, 4, 2, name="rescaled")), 2)
+    model = load(file.save(tmp_path / "model.tflite"), vela_options=["--ignore-ops", "QUANTIZE"])
+    assert model.build.cpu_nodes == ["rescaled"]
+
+
 def test_a_float_input_and_output_are_converted_on_the_cpu(tmp_path):
     file = FileBuilder()
     codes = file.operator("QUANTIZE", [file.input(1, 4, 4, 3, dtype="float32")], file.output(1, 4, 4, 3))
