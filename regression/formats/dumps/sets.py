@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -103,7 +104,7 @@ def _npz(path: Path) -> dict[str, Stored]:
         try:
             with zipfile.ZipFile(path) as archive:
                 return _array(archive.read(member), f"{path}: {member.filename}")
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise DataError(f"{path} is damaged: {error}") from None
 
     tensors = {}
@@ -115,7 +116,7 @@ def _npz(path: Path) -> dict[str, Stored]:
             tensors[member.filename.removesuffix(".npy")] = Stored(
                 functools.partial(load, member), "stacked" if notes else "array", _quantization(notes)
             )
-    except (zipfile.BadZipFile, ValueError) as error:
+    except (zipfile.BadZipFile, ValueError, RuntimeError) as error:
         raise DataError(f"{path} is cut or is no .npz file: {error}") from None
     return tensors
 
@@ -194,22 +195,29 @@ def _joined(name: str, samples: Sequence[Stored]) -> Stored:
 
 def _indexed(folder: Path, listing: dict[str, Any]) -> dict[str, Stored]:
     def load(entry: dict[str, Any]) -> Array:
-        paths = [folder / file for file in entry["files"]]
-        if missing := [path for path in paths if not path.is_file()]:
-            raise DataError(f"{missing[0]} is listed in {index.NAME} and is missing.")
-        if paths[0].suffix == ".npy":
-            return _npy(paths[0])
-        dtype = np.dtype(entry["dtype"])
-        flat = _joined(entry["name"], [_file(path, "fl" if dtype.kind == "f" else "fx") for path in paths])
-        return fit(flat, f"{paths[0]}", tuple(entry["shape"][1:]), dtype)
+        with _damage_to_index(folder):
+            paths = [folder / file for file in entry["files"]]
+            if missing := [path for path in paths if not path.is_file()]:
+                raise DataError(f"{missing[0]} is listed in {index.NAME} and is missing.")
+            if paths[0].suffix == ".npy":
+                return _npy(paths[0])
+            dtype = np.dtype(entry["dtype"])
+            files = [_file(path, "fl" if dtype.kind == "f" else "fx") for path in paths]
+            return fit(_joined(entry["name"], files), f"{paths[0]}", tuple(entry["shape"][1:]), dtype)
 
     form: Form = "stacked" if listing.get("stacked") else "array"
-    try:
+    with _damage_to_index(folder):
         entries = [each for each in listing["tensors"] if each["files"]]
         return {
             each["name"]: Stored(functools.partial(load, each), form, _quantization(each)) for each in entries
         }
-    except (KeyError, TypeError) as error:
+
+
+@contextlib.contextmanager
+def _damage_to_index(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{folder / index.NAME} is damaged ({error!r}). Write the folder again.") from None
 
 

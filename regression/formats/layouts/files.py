@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -193,7 +194,7 @@ class TensorFormat:
 def load_npy(data: bytes) -> Array:
     try:
         values: Array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError, MemoryError) as error:
+    except (ValueError, EOFError, MemoryError, SyntaxError, TokenError, TypeError) as error:
         raise DataError(f"This is not a whole .npy file of numbers: {error}") from None
     if values.dtype.kind not in "biuf":
         raise DataError(f"This .npy file holds {values.dtype}, not numbers.")

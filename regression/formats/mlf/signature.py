@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from regression.core import pairing
 from regression.core.errors import DataError
 from regression.core.result import TensorSpec
+from regression.formats.axes import squeezed
 from regression.formats.mlf import csource, dtypes, schema
 from regression.formats.mlf.header import Header, without_comments
 from regression.formats.mlf.program import Buffer, Entry
@@ -237,8 +238,7 @@ def _pair(slots: Sequence[Port], specs: Sequence[TensorSpec], side: str) -> tupl
 
 
 def _check(slot: Port, spec: TensorSpec, side: str) -> None:
-    theirs = [extent for extent in slot.shape or () if extent != 1]
-    ours = [extent for extent in spec.shape if extent != 1]
+    theirs, ours = squeezed(slot.shape or ()), squeezed(spec.shape)
     is_transposed = theirs != ours and sorted(theirs) == sorted(ours)
     if (
         is_transposed

@@ -142,7 +142,10 @@ def test_damaged_files_are_bad_input_and_not_a_difference(tmp_path, diff):
     (tmp_path / "words").mkdir()
     (tmp_path / "words" / "layer_output_y_fx.txt").write_text("1\ntwo\n")
     (tmp_path / "empty").mkdir()
-    for name in ("cut", "cut.npz", "pickled.npz", "words", "empty", "absent"):
+    (tmp_path / "y.npy").write_bytes((good / "y.npy").read_bytes().replace(b"}", b"("))
+    index = dumps.save(Result(fixed={"y": codes(0)}), tmp_path / "typeless", "bin") / "index.json"
+    index.write_text(index.read_text().replace("int8", "byte8"))
+    for name in ("cut", "cut.npz", "pickled.npz", "words", "empty", "absent", "y.npy", "typeless"):
         status, printed = diff(good, tmp_path / name)
         assert status == 2
         assert name in printed
