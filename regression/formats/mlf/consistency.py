@@ -86,9 +86,8 @@ def _header(module: Module, header: Header) -> Iterator[str]:
             yield f"the metadata lists {len(ports)} {side}, and the header {len(members)}: {list(members)}."
             continue
         # Our exporter may rename a member, and records their order.
-        by_member = dict(
-            zip(members if module.own else map(csource.sanitize, ports), ports.values(), strict=True)
-        )
+        spelt = members if module.own else map(csource.sanitize, ports)
+        by_member = dict(zip(spelt, ports.values(), strict=True))
         for member in members:
             if port := by_member.get(member):
                 if (size := header.size(f"{member}_SIZE")) not in (None, port.size_bytes):
@@ -123,10 +122,15 @@ def _graph(module: Module, graph: ExecutorGraph) -> Iterator[str]:
                 f"parameter {name!r} is {data.dtype} {list(data.shape)}, and the graph expects "
                 f"{entry.dtype} {list(entry.shape)}."
             )
-    if module.inputs:
-        sizes = {port.name: port.size_bytes for port in signature.of_graph(module, graph).inputs}
-        if sizes != (listed := {name: port.size_bytes for name, port in module.inputs.items()}):
-            yield f"the inputs and their bytes are {listed} in the metadata and {sizes} in the graph."
+    inputs, outputs = signature.of_graph(module, graph)
+    sizes = {port.name: port.size_bytes for port in inputs}
+    listed = {name: port.size_bytes for name, port in module.inputs.items()}
+    if listed and sizes != listed:
+        yield f"the inputs and their bytes are {listed} in the metadata and {sizes} in the graph."
+    # Weights that neither the parameter file nor the code holds would pass for inputs.
+    needed = sum(port.size_bytes or 0 for port in (*inputs, *outputs))
+    if needed > module.io_bytes and not (module.code.is_empty or module.code.defines("_lookup_linked_param")):
+        yield f"the graph's inputs {list(sizes)} and outputs exceed io_size_bytes. Are weights missing?"
 
 
 def _code(module: Module) -> Iterator[str]:

@@ -184,6 +184,7 @@ def main(metadata):
         ),
         ("graph_executor", "parameters/default.params", lambda p: p.replace(b"p0", b"p1"), "no node"),
         ("graph_executor", "parameters/default.params", lambda p: p[:-1], "truncated"),
+        ("graph_executor", "parameters/default.params", lambda _: params.encode({}), "weights missing"),
         (
             "graph_executor",
             "parameters/default.params",
