@@ -46,20 +46,11 @@ def reach(graph: Graph, output: str, known: Collection[str]) -> Span:
     return spans(graph, [output], known)[0]
 
 
-def operands(graph: Graph, node: Node, values: Tensors) -> list[Array]:
-    """A node's inputs, with each constant as one sample."""
-    constants = [graph.tensors[name].data for name in node.inputs]
-    return [
-        values[name] if data is None else data[None]
-        for name, data in zip(node.inputs, constants, strict=True)
-    ]
-
-
 def run(graph: Graph, span: Span, inputs: Tensors, compute: _Compute = ops.run_integer) -> Array:
     """The span's output, by default as the reference computes an integer graph."""
     values = dict(inputs)
     for node in span.nodes:
-        values.update(zip(node.outputs, compute(node, graph, operands(graph, node, values)), strict=True))
+        values.update(zip(node.outputs, compute(node, graph, ops.operands(graph, node, values)), strict=True))
     return values[span.output]
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from regression.core.result import Array, Quantization
 from regression.core.trace import Trace
-from regression.diagnose import spans
 from regression.diagnose.causes import Cause
 from regression.diagnose.divergence import Divergence, Explained, Explanation, WrongTensor
 from regression.diagnose.explainers.attributes import Misreading, misreadings
@@ -40,7 +39,7 @@ def _explain(tensor: WrongTensor, graph: Graph, trace: Trace) -> Explanation | N
     actual = tensor.as_values(tensor.aligned).real().reshape(len(tensor.aligned), -1).astype(np.float64)
     if not variables <= given.keys() or actual[0].size != graph.tensors[tensor.name].size:
         return None
-    operands = spans.operands(graph, node, given)
+    operands = ops.operands(graph, node, given)
 
     def rows(fault: Misreading) -> Array:
         [result] = ops.run_float(fault.node, graph, [fault.spread(operands[0]), *operands[1:]])

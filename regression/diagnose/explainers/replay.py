@@ -22,7 +22,7 @@ from regression.diagnose.divergence import in_units
 from regression.diagnose.explainers.sites import NodeKernel, Site
 from regression.diagnose.location import Inquiry
 from regression.diagnose.spans import Span
-from regression.graph import Graph, Node
+from regression.graph import Graph, Node, ops
 from regression.graph.ops.execute import execute
 
 # A stage that also rounds in its own way cannot be reproduced exactly. What is left of its error must then
@@ -215,7 +215,7 @@ class SpanReplay:
         self._values = dict(operands)
         self._sites: dict[Node, Site] = {}
         for node in span.nodes:
-            self._sites[node] = Site(node, graph, spans.operands(graph, node, self._values))
+            self._sites[node] = Site(node, graph, ops.operands(graph, node, self._values))
             self._values.update(zip(node.outputs, self._sites[node].outputs, strict=True))
         self.expected = self._values[span.output]
 
@@ -234,7 +234,7 @@ class SpanReplay:
                 continue
             site = self._sites[node]
             if affected:
-                site = Site(node, self._graph, spans.operands(self._graph, node, values))
+                site = Site(node, self._graph, ops.operands(self._graph, node, values))
             outputs = [kernels[node](site)] if node in kernels else site.outputs
             if affected or outputs[0] is not site.outputs[0]:
                 on_run(node)

@@ -23,7 +23,7 @@ from regression.formats.dumps.pypto_types import TYPES, DataType, NibbleOrder
 _WORD = struct.Struct("<Q")
 
 
-class _Block(NamedTuple):
+class _DumpBlock(NamedTuple):
     address: int
     size: int
     offset: int
@@ -103,11 +103,11 @@ def read_pypto(
     for path in (dump, log):
         if not path.is_file():
             raise DataError(f"{path} is not a file. Give dump_tensor.txt and then the control CPU's log.")
-    tensors = tuple(_tensors(_Memory(dump), log, task_bits))
+    tensors = tuple(_tensors(_DumpedMemory(dump), log, task_bits))
     return PyptoDump(dump, tensors, tuple(_notes(tensors, task_bits, nibble_order)), nibble_order)
 
 
-class _Memory:
+class _DumpedMemory:
     """The dump's blocks, and which of them are the program's inputs and outputs."""
 
     def __init__(self, path: Path) -> None:
@@ -141,16 +141,16 @@ class _Memory:
         self._need(file, count * _WORD.size, f"the list of {count} {kind}s")
         return [self._word(file, f"an {kind}") for _ in range(count)]
 
-    def _read_blocks(self, file: BinaryIO) -> Iterator[_Block]:
+    def _read_blocks(self, file: BinaryIO) -> Iterator[_DumpBlock]:
         while (start := file.tell()) < self.size:
             address, size = (self._word(file, f"the header of the block at offset {start}") for _ in range(2))
             if not address and not size:
                 raise DataError(f"{self.path} has zeros for a block header at offset {start}. Copy it again.")
             self._need(file, size, f"the block at offset {start} (address {address:#x})")
-            yield _Block(address, size, file.tell())
+            yield _DumpBlock(address, size, file.tell())
             file.seek(size, 1)
 
-    def holding(self, address: int, size: int) -> list[_Block]:
+    def holding(self, address: int, size: int) -> list[_DumpBlock]:
         """The blocks that contain the whole range, in the file's order."""
         found = []
         index = bisect.bisect_right(self._starts, address) - 1
@@ -194,7 +194,7 @@ class _Memory:
         )
 
 
-def _tensors(memory: _Memory, log: Path, task_bits: int) -> Iterator[PyptoTensor]:
+def _tensors(memory: _DumpedMemory, log: Path, task_bits: int) -> Iterator[PyptoTensor]:
     seen: dict[str, list[tuple[object, ...]]] = collections.defaultdict(list)
     for row in read_rows(log):
         encoding = TYPES.get(row.dtype) or DataType(8 * row.element_bytes)

@@ -21,7 +21,7 @@ CHIPS = ("520", "530", "630", "720", "730")
 _ENTRY = 16
 
 
-class _Layout(NamedTuple):
+class _DramLayout(NamedTuple):
     order: Literal["grouped", "compact", "raw", "strided"]
     dtype: str
     columns: int = 1
@@ -30,24 +30,24 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "4W4C8B": _Layout("grouped", "i1", 4, 4),
-    "1W16C8B": _Layout("grouped", "i1", 1, 16),
-    "16W1C8B": _Layout("grouped", "i1", 16, 1),
-    "8W1C16B": _Layout("grouped", "<i2", 8, 1),
-    "4W4C8BHL": _Layout("grouped", "<i2", 4, 4, high_low=True),
-    "1W16C8BHL": _Layout("grouped", "<i2", 1, 16, high_low=True),
-    "16W1C8BHL": _Layout("grouped", "<i2", 16, 1, high_low=True),
-    "1W16C8B_CH_COMPACT": _Layout("compact", "i1", 1, 16),
-    "1W16C8BHL_CH_COMPACT": _Layout("compact", "<i2", 1, 16, high_low=True),
-    "RAW_8B": _Layout("raw", "i1"),
-    "RAW_16B": _Layout("raw", "<i2"),
-    "RAW_FLOAT": _Layout("raw", "<f4"),
-    "RGBA": _Layout("grouped", "i1", 16, 4),
-    "HW4C8B_KEEP_A": _Layout("strided", "i1"),
-    "HW4C8B_DROP_A": _Layout("strided", "i1"),
-    "HW1C8B": _Layout("strided", "i1"),
-    "HW1C16B_LE": _Layout("strided", "<i2"),
-    "HW1C16B_BE": _Layout("strided", ">i2"),
+    "4W4C8B": _DramLayout("grouped", "i1", 4, 4),
+    "1W16C8B": _DramLayout("grouped", "i1", 1, 16),
+    "16W1C8B": _DramLayout("grouped", "i1", 16, 1),
+    "8W1C16B": _DramLayout("grouped", "<i2", 8, 1),
+    "4W4C8BHL": _DramLayout("grouped", "<i2", 4, 4, high_low=True),
+    "1W16C8BHL": _DramLayout("grouped", "<i2", 1, 16, high_low=True),
+    "16W1C8BHL": _DramLayout("grouped", "<i2", 16, 1, high_low=True),
+    "1W16C8B_CH_COMPACT": _DramLayout("compact", "i1", 1, 16),
+    "1W16C8BHL_CH_COMPACT": _DramLayout("compact", "<i2", 1, 16, high_low=True),
+    "RAW_8B": _DramLayout("raw", "i1"),
+    "RAW_16B": _DramLayout("raw", "<i2"),
+    "RAW_FLOAT": _DramLayout("raw", "<f4"),
+    "RGBA": _DramLayout("grouped", "i1", 16, 4),
+    "HW4C8B_KEEP_A": _DramLayout("strided", "i1"),
+    "HW4C8B_DROP_A": _DramLayout("strided", "i1"),
+    "HW1C8B": _DramLayout("strided", "i1"),
+    "HW1C16B_LE": _DramLayout("strided", "<i2"),
+    "HW1C16B_BE": _DramLayout("strided", ">i2"),
 }
 NAMES = tuple(_LAYOUTS)
 _SPELLINGS = {"RAW": "RAW_8B", "RAW8": "RAW_8B", "RAW16": "RAW_16B", "RAWFLOAT": "RAW_FLOAT"}
@@ -144,7 +144,7 @@ def _check_values(values: Array, name: str) -> None:
 @functools.lru_cache(maxsize=16)
 def _plan(
     name: str, chip: str, shape: tuple[int, ...], strides: tuple[int, ...] | None
-) -> tuple[_Layout, Array, int]:
+) -> tuple[_DramLayout, Array, int]:
     """The layout, each element's slot in row-major order, and the number of slots."""
     if any(size < 1 for size in shape):
         raise DataError(f"Shape {list(shape)} holds no elements, so it has no layout.")
@@ -179,7 +179,7 @@ def _as_nchw(shape: tuple[int, ...]) -> tuple[int, ...]:
     return padded[:4]
 
 
-def _grouped(layout: _Layout, shape: tuple[int, ...], rows_first: bool) -> tuple[Array, int]:
+def _grouped(layout: _DramLayout, shape: tuple[int, ...], rows_first: bool) -> tuple[Array, int]:
     batch, channels, height, width = shape
     n, c, h, w = np.indices(shape, sparse=True)
     groups, padded = -(-channels // layout.lanes), _round_up(width, layout.columns)
@@ -194,7 +194,7 @@ def _grouped(layout: _Layout, shape: tuple[int, ...], rows_first: bool) -> tuple
     return n * per_image + pixel * layout.lanes + lane, batch * per_image
 
 
-def _strided(layout: _Layout, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, int]:
+def _strided(layout: _DramLayout, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, int]:
     # An ioinfo.json wraps negative strides to uint32, and those describe no layout.
     if len(strides) != len(shape) or not shape or not all(0 <= each < 1 << 31 for each in strides):
         raise DataError(f"Strides {list(strides)} do not fit shape {list(shape)}: give one for each axis.")

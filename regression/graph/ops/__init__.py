@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from regression.core.errors import BuildError, ModelError
 from regression.core.feeding import to_real, to_stored
-from regression.core.result import Array
+from regression.core.result import Array, Tensors
 from regression.graph import Graph, Node
 from regression.graph.ops import (
     elementwise,
@@ -72,6 +72,13 @@ def operator(node: Node, graph: Graph) -> Operator:
     if node.op == "reduce" and node.attrs["kind"] in ("max", "min"):
         return pooling.ReduceExtreme(node, graph)
     return OPERATORS[node.op](node, graph)
+
+
+def operands(graph: Graph, node: Node, values: Tensors) -> list[Array]:
+    """A node's inputs from stacked `values`, with each constant as one sample."""
+    return [
+        values[name] if (data := graph.tensors[name].data) is None else data[None] for name in node.inputs
+    ]
 
 
 def run_float(node: Node, graph: Graph, inputs: Sequence[Array]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -63,9 +63,9 @@ class Execution:
         if positions[0] == 0:
             self._host.reset()
         self._add_nodes(values, positions, part.dump_level)
-        for name, constant in zip(graph.outputs, _operands(graph, graph.outputs, values), strict=True):
-            if name not in values:
-                values[name] = np.repeat(to_stored(constant, graph.tensors[name]), part.count, axis=0)
+        for tensor in (graph.tensors[name] for name in graph.outputs):
+            if tensor.data is not None:
+                values[tensor.name] = np.repeat(to_stored(tensor.data[None], tensor), part.count, axis=0)
         return values
 
     def run(self, batch: Batch) -> dict[str, Array]:
@@ -81,7 +81,7 @@ class Execution:
     def _add_nodes(self, values: _Values, positions: Array, dump_level: int) -> None:
         for node in self._graph.nodes:
             if node.on_host:
-                outputs = self._host.run(node, _operands(self._graph, node.inputs, values), len(positions))
+                outputs = self._host.run(node, ops.operands(self._graph, node, values), len(positions))
                 values.update(zip(node.outputs, outputs, strict=True))
             elif node in self._starts:
                 index, segment = self._starts[node]
@@ -122,7 +122,7 @@ def _runner(graph: Graph, compute: Callable[[Operator, list[Array], Array], Arra
     def run(index: int, inputs: Tensors, trace: bool) -> dict[str, Array]:
         values = dict(inputs)
         for node in parts[index].nodes:
-            operands = _operands(graph, node.inputs, values)
+            operands = ops.operands(graph, node, values)
             values[node.outputs[0]] = compute(operators[node], operands, inputs[POSITION])
         made = (node.outputs[0] for node in parts[index].nodes)
         return {name: values[name] for name in (made if trace else parts[index].outputs)}
@@ -152,10 +152,6 @@ def _integer(bound: Operator, operands: list[Array], positions: Array) -> Array:
         for start in range(0, count, step)
     )
     return np.concatenate([bound.integer(*each) for each in slices])
-
-
-def _operands(graph: Graph, names: Iterable[str], values: _Values) -> list[Array]:
-    return [values[name] if (data := graph.tensors[name].data) is None else data[None] for name in names]
 
 
 def _checked(graph: Graph, segment: Segment, results: Tensors, count: int) -> _Values:

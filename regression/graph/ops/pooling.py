@@ -17,7 +17,7 @@ from regression.graph.ops.windows import Geometry
 from regression.graph.platforms import Platform
 
 
-class _Pool(Operator):
+class _Pooling(Operator):
     @cached_property
     def geometry(self) -> Geometry:
         return Geometry(self.node, self.output, self.attrs["kernel"])
@@ -36,7 +36,7 @@ class _Pool(Operator):
         return np.asarray(functools.reduce(merge, (windows[:, :, :, row, column] for row, column in taps)))
 
 
-class MaxPool(_Pool):
+class MaxPool(_Pooling):
     """The largest value in each window."""
 
     keeps_parameters = True
@@ -55,7 +55,7 @@ class MaxPool(_Pool):
         return np.asarray(self._largest(inputs[0], np.iinfo(self.input.dtype).min).clip(*self.attrs["clamp"]))
 
 
-class AveragePool(_Pool, Rescaling):
+class AveragePool(_Pooling, Rescaling):
     """The mean of each window, with or without its padding."""
 
     def _sums(self, values: Array, dtype: type, offset: int = 0) -> Array:

@@ -84,7 +84,7 @@ def _parameters(model: Model) -> Parameters:
     return widening.parameters(graph, model.number_format, model.state, chosen, _calibrated(model, "minmax"))
 
 
-class _Build(Build):
+class _BuiltInBuild(Build):
     graph: Graph
 
     def __init__(self, model: Model) -> None:
@@ -132,5 +132,5 @@ class _Build(Build):
 
 
 TOOLCHAIN = Toolchain(
-    _Build, applies=("force_float", "force_int16", "calibration_method", "kernels"), optional=True
+    _BuiltInBuild, applies=("force_float", "force_int16", "calibration_method", "kernels"), optional=True
 )

@@ -63,7 +63,7 @@ def write_archive(plans: Sequence[ModulePlan], path: Path, options: ArchiveOptio
     chosen = options or ArchiveOptions()
     _check(plans, chosen)
     date = files.export_time()
-    modules = [_Module(plan, chosen) for plan in plans]
+    modules = [_ModuleWriter(plan, chosen) for plan in plans]
     users = (call.user for plan in plans for call in plan.calls if call.user)
     found, user_sources = user_files.collect(users, plans[0].name)
     # A program can have only one system library, so the first module lists the functions of all.
@@ -109,7 +109,7 @@ def _check(plans: Sequence[ModulePlan], options: ArchiveOptions) -> None:
         raise SettingsError("Module names are lower-cased in C, so they must differ in more than case.")
 
 
-class _Module:
+class _ModuleWriter:
     """The files and metadata of one plan. `packed` holds the routine behind each function of the table."""
 
     def __init__(self, plan: ModulePlan, options: ArchiveOptions) -> None:
