@@ -1,63 +1,38 @@
-"""For each TFLite operator with a device kernel, small files that use it."""
+"""For each TFLite operator with a device kernel, small files that use it.
 
-import functools
+The sweep's recipes make them. Only forms that a sweep never makes are built here.
+"""
+
+from functools import partial
 
 import numpy as np
 
-SAME, VALID = 0, 1
-NONE, RELU, RELU_N1_TO_1, RELU6 = range(4)
+from tests.support.tflite_generated import generated
+
+SAME, RELU = 0, 1
+IMAGE, BLOCK, ROWS = (2, 9, 8, 4), (1, 4, 6, 8), (2, 150)
 
 
-def _size(size, taps, stride, padding, dilation=1):
-    return -(-(size - (padding == VALID) * (taps - 1) * dilation) // stride)
+def conv(b, multiplier=0, **choices):
+    kind = "DEPTHWISE_CONV_2D" if multiplier else "CONV_2D"
+    sizes = {"depth_multiplier": multiplier} if multiplier else {"output_channels": 6}
+    return generated(kind, IMAGE, **{"kernel": (3, 3), "padding": "SAME"} | sizes | choices)(b)
 
 
-def _window(strides, padding, activation):
-    return {
-        "strideH": strides[0],
-        "strideW": strides[1],
-        "padding": padding,
-        "fusedActivationFunction": activation,
-    }
+def transpose_conv(kernel, stride, padding):
+    sizes = {"kernel": (kernel, kernel), "stride": (stride, stride), "output_channels": 4}
+    return generated("TRANSPOSE_CONV", (1, 4, 5, 3), padding=padding, **sizes)
 
 
-def conv(
-    b,
-    kernel=(3, 3),
-    strides=(1, 1),
-    padding=SAME,
-    activation=NONE,
-    dilation=1,
-    groups=1,
-    multiplier=0,
-    **bias,
-):
-    x, channels = b.input(2, 9, 8, 4), 4 * multiplier or 6
-    plane = [_size(size, kernel[n], strides[n], padding, dilation) for n, size in enumerate((9, 8))]
-    y = b.output(2, *plane, channels)
-    options = _window(strides, padding, activation) | {
-        "dilationHFactor": dilation,
-        "dilationWFactor": dilation,
-    }
-    if multiplier:
-        inputs = [x, *b.weights(x, (1, *kernel, channels), axis=3)]
-        return b.operator(
-            "DEPTHWISE_CONV_2D", inputs, y, "DepthwiseConv2D", depthMultiplier=multiplier, **options
-        )
-    return b.operator(
-        "CONV_2D", [x, *b.weights(x, (channels, *kernel, 4 // groups), **bias)], y, "Conv2D", **options
-    )
-
-
-def transpose_conv(b, kernel, stride, padding, plane, activation=NONE):
+def transpose_conv_odd(b):
     x = b.input(1, 4, 5, 3)
-    weights, bias = b.weights(x, (4, kernel, kernel, 3))
-    inputs = [b.integers([1, *plane, 4]), weights, x, bias]
-    options = _window((stride, stride), padding, activation)
-    b.operator("TRANSPOSE_CONV", inputs, b.output(1, *plane, 4, span=5), "TransposeConv", **options)
+    weights, bias = b.weights(x, (4, 4, 4, 3))
+    inputs, y = [b.integers([1, 7, 9, 4]), weights, x, bias], b.output(1, 7, 9, 4, span=5)
+    options = {"strideH": 2, "strideW": 2, "padding": SAME, "fusedActivationFunction": RELU}
+    b.operator("TRANSPOSE_CONV", inputs, y, "TransposeConv", **options)
 
 
-def dense(b, x=None, shape=(12, 20), per_channel=False, bias=True, activation=NONE):
+def dense(b, x=None, shape=(12, 20), per_channel=False, bias=True, activation=0):
     x = b.input(3, 2, 20) if x is None else x
     rows = np.prod(b.current.tensors[x].shape) // shape[1]
     weights, stored_bias = b.weights(x, shape, per_channel=per_channel)
@@ -65,53 +40,35 @@ def dense(b, x=None, shape=(12, 20), per_channel=False, bias=True, activation=NO
     return b.operator("FULLY_CONNECTED", inputs, y, "FullyConnected", fusedActivationFunction=activation)
 
 
-def matmul(b, first, second, **options):
-    b.operator(
-        "BATCH_MATMUL",
-        [b.input(*first), b.input(*second)],
-        b.output(2, 4, 5, span=60),
-        "BatchMatMul",
-        **options,
-    )
+def matmul_broadcast(b):
+    inputs = [b.input(2, 4, 9), b.input(1, 9, 5)]
+    b.operator("BATCH_MATMUL", inputs, b.output(2, 4, 5, span=60), "BatchMatMul")
 
 
-def pool(b, kind, kernel, strides, padding, activation=NONE):
-    x = b.input(2, 9, 8, 3)
-    plane = [_size(size, kernel[n], strides[n], padding) for n, size in enumerate((9, 8))]
-    options = _window(strides, padding, activation) | {"filterHeight": kernel[0], "filterWidth": kernel[1]}
-    b.operator(f"{kind}_POOL_2D", [x], b.output(2, *plane, 3, like=x), "Pool2D", **options)
+def pool(kind, **choices):
+    return generated(f"{kind}_POOL_2D", (2, 9, 8, 3), **choices)
 
 
-def binary(b, kind, second=(1, 6, 7, 8), activation=NONE, constant=False):
+def binary(kind, **choices):
+    """The second operand comes first, since that is the one which kernels broadcast least readily."""
+    return generated(kind, (1, 6, 7, 8), operands_swapped=True, **choices)
+
+
+def subtract_across(b, second, constant=False):
     inputs = [b.constant(*second) if constant else b.input(*second, span=3), b.input(1, 6, 7, 8)]
-    b.operator(kind, inputs, b.output(1, 6, 7, 8, span=12), kind.title(), fusedActivationFunction=activation)
+    b.operator("SUB", inputs, b.output(1, 6, 7, 8, span=12), "Sub")
 
 
-def extreme(b, kind):
-    x = b.input(3, 20)
-    b.operator(kind, [x, b.input(20, parameters=b.of(x))], b.output(3, 20, like=x), "MaximumMinimum")
+def unary(b, kind):
+    b.operator(kind, [b.input(*ROWS, span=14)], b.output(*ROWS))
 
 
-def unary(b, kind, options=None, same=False, **fields):
-    x = b.input(2, 150, span=14)
-    b.operator(kind, [x], b.output(2, 150, like=x if same else None), options, **fields)
+def reduce(b, kind, axes, same=False):
+    x, shape = b.input(2, 7, 5, 6), np.delete((2, 7, 5, 6), axes)
+    b.operator(kind, [x, b.integers(axes)], b.output(*shape, span=3, like=x if same else None), "Reducer")
 
 
-def bounded(b, kind, low, options=None, span=12, **fields):
-    """A function whose output, from `low` to 1, has parameters that TFLite fixes."""
-    lowest = 0 if b.dtype == np.uint8 else -128
-    y = b.output(30, 10, parameters=((1 - low) / 256, lowest - 128 * low))
-    b.operator(kind, [b.input(30, 10, span=span)], y, options, **fields)
-
-
-def reduce(b, kind, axes, keep=False, span=3, same=False):
-    x = b.input(2, 7, 5, 6)
-    shape = np.zeros((2, 7, 5, 6)).sum(tuple(axes), keepdims=keep).shape
-    y = b.output(*shape, span=span, like=x if same else None)
-    b.operator(kind, [x, b.integers(axes)], y, "Reducer", keepDims=keep)
-
-
-def move(b, kind, operands, shape, options=None, source=(1, 4, 6, 8), **fields):
+def move(b, kind, operands, shape, options=None, source=BLOCK, **fields):
     x = b.input(*source)
     b.operator(kind, [x, *map(b.integers, operands)], b.output(*shape, like=x), options, **fields)
 
@@ -134,24 +91,6 @@ def of_positive(b, kind):
     b.operator(kind, [x], b.output(2, 150))
 
 
-def pad_with_value(b):
-    x = b.input(1, 3, 3, 2)
-    inputs = [x, b.integers([[0, 0], [1, 0], [2, 1], [0, 0]]), b.tensor([], b.of(x), data=7)]
-    b.operator("PADV2", inputs, b.output(1, 4, 6, 2, like=x), "PadV2")
-
-
-def split(b, kind):
-    x = b.input(2, 4, 6)
-    inputs, shapes, options = {
-        "SPLIT": ([b.integers(2), x], [(2, 4, 3)] * 2, {"numSplits": 2}),
-        "SPLIT_V": ([x, b.integers([1, 3]), b.integers(1)], [(2, 1, 6), (2, 3, 6)], {"numSplits": 2}),
-        "UNPACK": ([x], [(2, 6)] * 4, {"num": 4, "axis": 1}),
-    }[kind]
-    b.operator(
-        kind, inputs, [b.output(*each, like=x) for each in shapes], kind.title().replace("_", ""), **options
-    )
-
-
 def join(b, kind, shape, **options):
     x = b.input(2, 3, 4)
     others = [
@@ -166,75 +105,74 @@ def convert(b, dtype):
 
 
 EIGHT, ALL = ("int8", "uint8", "float32"), ("int8", "uint8", "int16", "float32")
-SIGNED = ("int8", "int16", "float32")
+SIGNED, PLAIN = ("int8", "int16", "float32"), ("int8", "float32")
 
 FILES = {
-    "conv": (ALL, lambda b: conv(b, activation=RELU6)),
-    "conv_strided": (ALL, lambda b: conv(b, (2, 3), (2, 3))),
-    "conv_dilated": (ALL, lambda b: conv(b, padding=VALID, dilation=2, activation=RELU_N1_TO_1)),
-    "conv_grouped": (EIGHT, lambda b: conv(b, groups=2, per_channel=False)),
-    "conv_short_bias": (["int16"], lambda b: conv(b, bias_type="int32")),
-    "depthwise": (ALL, lambda b: conv(b, strides=(2, 2), multiplier=1, activation=RELU)),
-    "depthwise_multiplier": (ALL, lambda b: conv(b, (4, 2), multiplier=3, dilation=2)),
-    "transpose_conv_same": (ALL, lambda b: transpose_conv(b, 3, 2, SAME, (8, 10))),
-    "transpose_conv_odd": (ALL, lambda b: transpose_conv(b, 4, 2, SAME, (7, 9), RELU)),
-    "transpose_conv_valid": (ALL, lambda b: transpose_conv(b, 3, 3, VALID, (12, 15))),
+    "conv": (ALL, partial(conv, activation="RELU6")),
+    "conv_strided": (ALL, partial(conv, kernel=(2, 3), stride=(2, 3))),
+    "conv_dilated": (ALL, partial(conv, padding="VALID", dilation=(2, 2), activation="RELU_N1_TO_1")),
+    "conv_grouped": (EIGHT, partial(conv, groups=2, weight_scales="one")),
+    "conv_short_bias": (["int16"], partial(conv, sum_type="int32", bias="small")),
+    "depthwise": (ALL, partial(conv, multiplier=1, stride=(2, 2), activation="RELU")),
+    "depthwise_multiplier": (ALL, partial(conv, multiplier=3, kernel=(4, 2), dilation=(2, 2))),
+    "transpose_conv_same": (ALL, transpose_conv(3, 2, "SAME")),
+    "transpose_conv_odd": (ALL, transpose_conv_odd),
+    "transpose_conv_valid": (ALL, transpose_conv(3, 3, "VALID")),
     "dense": (ALL, lambda b: dense(b, activation=RELU)),
     "dense_per_channel": (SIGNED, lambda b: dense(b, per_channel=True)),
     "dense_no_bias": (ALL, lambda b: dense(b, bias=False)),
-    "matmul": (["int8", "float32"], lambda b: matmul(b, (2, 4, 9), (1, 9, 5))),
-    "matmul_adjoint": (["int8", "float32"], lambda b: matmul(b, (2, 9, 4), (2, 5, 9), adjX=True, adjY=True)),
-    "average_pool": (ALL, lambda b: pool(b, "AVERAGE", (3, 4), (2, 1), SAME)),
-    "average_pool_global": (ALL, lambda b: pool(b, "AVERAGE", (9, 8), (9, 8), VALID, RELU)),
-    "max_pool": (ALL, lambda b: pool(b, "MAX", (3, 3), (2, 2), SAME, RELU6)),
-    "add": (ALL, lambda b: binary(b, "ADD", activation=RELU)),
-    "add_constant": (ALL, lambda b: binary(b, "ADD", (8,), constant=True)),
-    "sub": (ALL, lambda b: binary(b, "SUB", (1, 6, 1, 8))),
-    "sub_from_constant": (ALL, lambda b: binary(b, "SUB", (7, 1), constant=True)),
-    "mul": (ALL, lambda b: binary(b, "MUL", (1, 1, 1, 8), RELU6)),
-    "mul_constant": (ALL, lambda b: binary(b, "MUL", (1,), constant=True)),
-    "maximum": (ALL, lambda b: extreme(b, "MAXIMUM")),
-    "minimum": (ALL, lambda b: extreme(b, "MINIMUM")),
-    "prelu": (
-        EIGHT,
-        lambda b: b.operator(
-            "PRELU", [b.input(1, 6, 7, 8), b.constant(1, 1, 8, span=2)], b.output(1, 6, 7, 8)
-        ),
+    "matmul": (PLAIN, matmul_broadcast),
+    "matmul_symmetric": (PLAIN, generated("BATCH_MATMUL", (2, 9, 4), columns=50, second_zero_point=0)),
+    "matmul_adjoint": (
+        PLAIN,
+        generated("BATCH_MATMUL", (2, 9, 4), columns=5, first_transposed=True, second_transposed=True),
     ),
-    "leaky_relu": (ALL, lambda b: unary(b, "LEAKY_RELU", "LeakyRelu", alpha=0.1)),
-    "relu": (ALL, lambda b: unary(b, "RELU")),
-    "relu6": (ALL, lambda b: unary(b, "RELU6", same=True)),
+    "average_pool": (ALL, pool("AVERAGE", kernel=(3, 4), stride=(2, 1), padding="SAME")),
+    "average_pool_global": (ALL, pool("AVERAGE", whole_plane=True, stride=(9, 8), activation="RELU")),
+    "max_pool": (ALL, pool("MAX", kernel=(3, 3), stride=(2, 2), padding="SAME", activation="RELU6")),
+    "add": (ALL, binary("ADD", activation="RELU")),
+    "add_constant": (ALL, binary("ADD", broadcast="by channel", second_operand="constant")),
+    "sub": (ALL, lambda b: subtract_across(b, (1, 6, 1, 8))),
+    "sub_from_constant": (ALL, lambda b: subtract_across(b, (7, 1), constant=True)),
+    "mul": (ALL, binary("MUL", broadcast="by channel", activation="RELU6")),
+    "mul_constant": (ALL, binary("MUL", broadcast="scalar", second_operand="constant")),
+    "maximum": (ALL, generated("MAXIMUM", (3, 20), broadcast="by channel")),
+    "minimum": (ALL, generated("MINIMUM", (3, 20), broadcast="by channel")),
+    "prelu": (EIGHT, generated("PRELU", (1, 6, 7, 8))),
+    "leaky_relu": (ALL, generated("LEAKY_RELU", ROWS, 14)),
+    "relu": (ALL, generated("RELU", ROWS, 14)),
+    "relu6": (ALL, generated("RELU6", ROWS, 14)),
     "relu6_rescaled": (EIGHT, lambda b: unary(b, "RELU6")),
-    "hard_swish": (EIGHT, lambda b: unary(b, "HARD_SWISH")),
-    "elu": (["int8", "float32"], lambda b: unary(b, "ELU")),
-    "abs": (["int8", "float32"], lambda b: unary(b, "ABS")),
-    "logistic": (EIGHT, lambda b: bounded(b, "LOGISTIC", 0)),
-    "logistic_wide": (EIGHT, lambda b: bounded(b, "LOGISTIC", 0, span=90)),
-    "tanh": (EIGHT, lambda b: bounded(b, "TANH", -1, span=6)),
-    "tanh_wide": (EIGHT, lambda b: bounded(b, "TANH", -1, span=50)),
-    "softmax": (EIGHT, lambda b: bounded(b, "SOFTMAX", 0, "Softmax", beta=1.0)),
-    "softmax_sharp": (EIGHT, lambda b: bounded(b, "SOFTMAX", 0, "Softmax", span=60, beta=1.7)),
-    "mean": (ALL, lambda b: reduce(b, "MEAN", [1, 2], keep=True)),
+    "hard_swish": (EIGHT, generated("HARD_SWISH", ROWS, 14)),
+    "elu": (PLAIN, generated("ELU", ROWS, 14)),
+    "abs": (PLAIN, generated("ABS", ROWS, 14)),
+    "logistic": (EIGHT, generated("LOGISTIC", ROWS, 12)),
+    "logistic_wide": (EIGHT, generated("LOGISTIC", ROWS, 90)),
+    "tanh": (EIGHT, generated("TANH", ROWS, 6)),
+    "tanh_wide": (EIGHT, generated("TANH", ROWS, 50)),
+    "softmax": (EIGHT, generated("SOFTMAX", (30, 10), 12)),
+    "softmax_sharp": (EIGHT, generated("SOFTMAX", (30, 10), 60, beta=1.7)),
+    "mean": (ALL, generated("MEAN", (2, 7, 5, 6), rescaled=True)),
     "mean_dropping": (ALL, lambda b: reduce(b, "MEAN", [2, 1])),
     "mean_same_scale": (ALL, lambda b: reduce(b, "MEAN", [-1], same=True)),
-    "sum": (ALL, lambda b: reduce(b, "SUM", [1], span=40)),
-    "reduce_max": (["int8", "uint8", "float32"], lambda b: reduce(b, "REDUCE_MAX", [1, 3], same=True)),
-    "reduce_min": (["int8", "uint8", "float32"], lambda b: reduce(b, "REDUCE_MIN", [0], same=True)),
+    "sum": (ALL, generated("SUM", (2, 7, 5, 6), axes=(1,), axes_dropped=True, rescaled=True)),
+    "reduce_max": (EIGHT, generated("REDUCE_MAX", (2, 7, 5, 6), axes=(1, 3), axes_dropped=True)),
+    "reduce_min": (EIGHT, generated("REDUCE_MIN", (2, 7, 5, 6), axes=(0,), axes_dropped=True)),
     "quantize": (["int8", "uint8", "int16"], lambda b: convert(b, "int8")),
     "quantize_unsigned": (["int8", "uint8"], lambda b: convert(b, "uint8")),
     "quantize_wide": (["int8", "int16"], lambda b: convert(b, "int16")),
-    "bilinear": (["int8", "float32"], lambda b: resize(b, "BILINEAR", (9, 7))),
-    "bilinear_corners": (["int8", "float32"], lambda b: resize(b, "BILINEAR", (11, 4), alignCorners=True)),
+    "bilinear": (PLAIN, lambda b: resize(b, "BILINEAR", (9, 7))),
+    "bilinear_corners": (PLAIN, lambda b: resize(b, "BILINEAR", (11, 4), alignCorners=True)),
     "bilinear_centres": (
-        ["int8", "float32"],
+        PLAIN,
         lambda b: resize(b, "BILINEAR", (8, 17), halfPixelCenters=True),
     ),
     "nearest": (ALL, lambda b: resize(b, "NEAREST_NEIGHBOR", (8, 12))),
     "nearest_uneven": (ALL, lambda b: resize(b, "NEAREST_NEIGHBOR", (7, 5), alignCorners=True)),
     "reshape": (ALL, lambda b: move(b, "RESHAPE", [[-1, 8]], (24, 8))),
-    "squeeze": (ALL, lambda b: move(b, "SQUEEZE", [], (4, 6, 8), "Squeeze", squeezeDims=[0])),
-    "expand_dims": (ALL, lambda b: move(b, "EXPAND_DIMS", [1], (3, 1, 5), source=(3, 5))),
-    "transpose": (ALL, lambda b: move(b, "TRANSPOSE", [[0, 3, 1, 2]], (1, 8, 4, 6))),
+    "squeeze": (ALL, generated("SQUEEZE", BLOCK)),
+    "expand_dims": (ALL, generated("EXPAND_DIMS", (3, 5))),
+    "transpose": (ALL, generated("TRANSPOSE", BLOCK, order=(0, 3, 1, 2))),
     "slice": (ALL, lambda b: move(b, "SLICE", [[0, 1, 2, 0], [1, 2, -1, 5]], (1, 2, 4, 5))),
     "strided_slice": (
         ALL,
@@ -248,45 +186,33 @@ FILES = {
         ),
     ),
     "pad": (ALL, lambda b: move(b, "PAD", [[[0, 0], [1, 2], [0, 1], [3, 0]]], (1, 7, 7, 11))),
-    "pad_with_value": (ALL, pad_with_value),
-    "mirror_pad": (
-        EIGHT,
-        lambda b: move(b, "MIRROR_PAD", [[[0, 0], [2, 1], [1, 1], [0, 0]]], (1, 7, 8, 8), "MirrorPad"),
-    ),
+    "pad_with_value": (ALL, generated("PADV2", (1, 3, 3, 2), before=2)),
+    "mirror_pad": (EIGHT, generated("MIRROR_PAD", BLOCK, before=2)),
     "gather": (EIGHT, lambda b: move(b, "GATHER", [[[3, 0], [5, 5]]], (1, 4, 2, 2, 8), "Gather", axis=2)),
-    "depth_to_space": (
-        EIGHT,
-        lambda b: move(b, "DEPTH_TO_SPACE", [], (1, 8, 12, 2), "DepthToSpace", blockSize=2),
-    ),
-    "space_to_depth": (
-        EIGHT,
-        lambda b: move(b, "SPACE_TO_DEPTH", [], (1, 2, 3, 32), "SpaceToDepth", blockSize=2),
-    ),
+    "depth_to_space": (EIGHT, generated("DEPTH_TO_SPACE", BLOCK)),
+    "space_to_depth": (EIGHT, generated("SPACE_TO_DEPTH", BLOCK)),
     "space_to_batch": (EIGHT, space_to_batch),
     "batch_to_space": (
         EIGHT,
         lambda b: move(b, "BATCH_TO_SPACE_ND", [[2, 2], [[1, 0], [0, 1]]], (1, 5, 3, 2), source=(4, 3, 2, 2)),
     ),
     "broadcast": (ALL, lambda b: move(b, "BROADCAST_TO", [[2, 3, 4]], (2, 3, 4), source=(3, 1))),
-    "split": (ALL, lambda b: split(b, "SPLIT")),
-    "split_sizes": (ALL, lambda b: split(b, "SPLIT_V")),
-    "unpack": (ALL, lambda b: split(b, "UNPACK")),
+    "split": (ALL, generated("SPLIT", (2, 4, 6))),
+    "split_sizes": (ALL, generated("SPLIT_V", (2, 4, 6), axis=1)),
+    "unpack": (ALL, generated("UNPACK", (2, 4, 6), axis=1)),
     "concatenation": (ALL, lambda b: join(b, "CONCATENATION", (2, 12, 4), axis=-2)),
     "pack": (ALL, lambda b: join(b, "PACK", (2, 3, 4, 4), axis=2, valuesCount=4)),
-    "reverse": (["int8", "float32"], lambda b: move(b, "REVERSE_V2", [[2]], (1, 4, 6, 8))),
-    "gather_nd": (["int8", "float32"], lambda b: move(b, "GATHER_ND", [[[0, 3], [0, 0], [0, 1]]], (3, 6, 8))),
+    "reverse": (PLAIN, generated("REVERSE_V2", BLOCK, axis=2)),
+    "gather_nd": (PLAIN, generated("GATHER_ND", BLOCK, indices=3)),
     "tile": (EIGHT, lambda b: move(b, "TILE", [[2, 3]], (6, 15), source=(3, 5))),
-    "gelu": (EIGHT, lambda b: unary(b, "GELU", "Gelu", approximate=True)),
-    "exp": (["int8", "float32"], lambda b: unary(b, "EXP")),
-    "relu_0_to_1": (EIGHT, lambda b: unary(b, "RELU_0_TO_1")),
-    "relu_n1_to_1": (EIGHT, lambda b: unary(b, "RELU_N1_TO_1")),
-    "rsqrt": (["int8", "float32"], lambda b: of_positive(b, "RSQRT")),
-    "log": (["int8", "float32"], lambda b: of_positive(b, "LOG")),
+    "gelu": (EIGHT, generated("GELU", ROWS, 14, approximate=True)),
+    "exp": (PLAIN, generated("EXP", ROWS, 14)),
+    "relu_0_to_1": (EIGHT, generated("RELU_0_TO_1", ROWS, 14)),
+    "relu_n1_to_1": (EIGHT, generated("RELU_N1_TO_1", ROWS, 14)),
+    "rsqrt": (PLAIN, lambda b: of_positive(b, "RSQRT")),
+    "log": (PLAIN, lambda b: of_positive(b, "LOG")),
     "sqrt": (["float32"], lambda b: of_positive(b, "SQRT")),
-    **{
-        kind.lower(): (["float32"], functools.partial(unary, kind=kind))
-        for kind in ("COS", "NEG", "SIN", "SQUARE")
-    },
+    **{kind.lower(): (["float32"], partial(unary, kind=kind)) for kind in ("COS", "NEG", "SIN", "SQUARE")},
 }
 """The types that each file is built in, and what builds it."""
 

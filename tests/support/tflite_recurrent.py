@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from tests.support.tflite_generated import add, generated
 from tests.support.tflite_operators import RELU, dense
-
-TANH = 4
 
 
 def _sizes(b, *limits):
@@ -24,28 +23,11 @@ def _bias(b, count, step, dtype="int32"):
     return b.tensor([count], (step, 0), dtype, np.rint(b.random.normal(0, 0.7, count) / step))
 
 
-def lstm(b, x=None, time_major=False, clip=0.0, cell_bits=None, gain=2.0, units=None):
+def lstm(b, x=None, units=None, cell_bits=None, **choices):
     x = b.input(*_sizes(b, 4, 7, 21), span=4) if x is None else x
-    (*leading, width), units = _shape(b, x), units or _sizes(b, 19)[0]
-    weights = [_weights(b, (units, depth), gain / np.sqrt(depth)) for depth in [width] * 4 + [units] * 4]
-    sums = "int32" if b.dtype == np.int8 else "int64"
-    biases = [_bias(b, units, b.of(x)[0] * b.of(each)[0], sums) for each in weights[:4]]
-    shape, parameters = (leading[time_major], units), b.parameters(2)
-    hidden = b.tensor(shape, parameters, isVariable=True)
-    cell_scale = 2.0 ** -int(cell_bits or b.random.integers(9, 16))
-    cell = b.tensor(shape, (cell_scale, 0), "int16", isVariable=True)
-    y = b.operator(
-        "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        [x, *weights, -1, -1, -1, *biases, -1, -1, hidden, cell, -1, -1, -1, -1],
-        b.output(*leading, units, parameters=parameters),
-        "UnidirectionalSequenceLSTM",
-        fusedActivationFunction=TANH,
-        cellClip=clip,
-        timeMajor=time_major,
-    )
-    inner = [b.tensor([0], dtype="float32") for _ in range(4)]
-    b.current.operators[-1].intermediates = [*inner, b.tensor([0], parameters)]
-    return y
+    choices = {"gain": 2, "output_range": "fitted", "units": units or _sizes(b, 19)[0]} | choices
+    cell_bits = int(cell_bits or b.random.integers(9, 16))
+    return add(b, "UNIDIRECTIONAL_SEQUENCE_LSTM", x, cell_bits=cell_bits, **choices)
 
 
 def svdf(b, state_type, x=None, state_span=8.0, time_span=0.6):
@@ -76,11 +58,6 @@ def broadcasting(b, kind, options, span, **fields):
     shapes = [(2, 9, 30), [(2, 9, 30), (2, 9, 1), (30,)][b.random.integers(3)]]
     inputs = [b.input(*each, span=b.random.uniform(2, 9)) for each in shapes[:: b.random.choice([1, -1])]]
     b.operator(kind, inputs, b.output(2, 9, 30, span=span), options, **fields)
-
-
-def matmul(b):
-    inputs = [b.input(2, 4, 9), b.input(2, 5, 9)]
-    b.operator("BATCH_MATMUL", inputs, b.output(2, 4, 5, span=90), "BatchMatMul", adjY=True)
 
 
 def arg_extreme(b, kind, x=None, axis=None):
@@ -140,7 +117,7 @@ def encoder(b):
 
 def keyword_spotter(b):
     """Layers of both kinds, with others between them."""
-    x = dense(b, lstm(b, lstm(b, b.input(1, 3, 8, span=4), units=6), units=5, clip=10.0), (7, 15))
+    x = dense(b, lstm(b, lstm(b, b.input(1, 3, 8, span=4), units=6), units=5, cell_clip=10.0), (7, 15))
     x = svdf(b, "int16", x, state_span=60)
     return dense(b, x, (4, _shape(b, x)[1]))
 
@@ -150,8 +127,8 @@ BOTH, EIGHT, SIXTEEN = ("int8", "int16"), ("int8",), ("int16",)
 
 FILES = {
     "lstm": (BOTH, lstm),
-    "lstm_time_major": (BOTH, lambda b: lstm(b, time_major=True, clip=10.0)),
-    "lstm_clipped": (BOTH, lambda b: lstm(b, clip=0.6, gain=5)),
+    "lstm_time_major": (BOTH, lambda b: lstm(b, time_major=True, cell_clip=10.0)),
+    "lstm_clipped": (BOTH, lambda b: lstm(b, cell_clip=0.6, gain=5)),
     "lstm_saturating": (BOTH, lambda b: lstm(b, gain=25, cell_bits=14)),
     "svdf": (EIGHT, lambda b: svdf(b, "int16", state_span=60)),
     "svdf_overflowing": (EIGHT, lambda b: svdf(b, "int16", state_span=2, time_span=2)),
@@ -177,7 +154,7 @@ FILES = {
     "div_clipped": (EIGHT, lambda b: broadcasting(b, "DIV", "Div", 4, fusedActivationFunction=RELU)),
     "quantize_32": (BOTH, widen),
     "prelu_16": (SIXTEEN, prelu),
-    "matmul_16": (SIXTEEN, matmul),
+    "matmul_16": (SIXTEEN, generated("BATCH_MATMUL", (2, 4, 9), columns=5, second_transposed=True)),
     "arg_max": (EIGHT, lambda b: arg_extreme(b, "ARG_MAX")),
     "arg_min": (EIGHT, lambda b: arg_extreme(b, "ARG_MIN")),
     "embedding": (EIGHT, embedding),

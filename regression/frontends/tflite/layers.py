@@ -119,9 +119,11 @@ def _batch_matmul(operation: Operation) -> None:
         movement.swap_last_axes(operation, tensor) if swapped else tensor
         for tensor, swapped in zip(tensors, (options.adjX, options.adjY), strict=True)
     ]
-    operation.emit(
-        "matmul", operands, None, None, **({"wide": True, "rounding": "single_up"} if wide else {})
-    )
+    attrs: dict[str, Any] = {"wide": True, "rounding": "single_up"} if wide else {}
+    # XNNPACK takes the second operand for weights if it is symmetric, and else leaves the node to LiteRT.
+    if (second := tensors[1].quantization) and not wide and not second.zero_point.any():
+        attrs["xnnpack_as_dense"] = True
+    operation.emit("matmul", operands, None, None, **attrs)
 
 
 def _pool(operation: Operation) -> None:

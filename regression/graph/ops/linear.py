@@ -320,6 +320,9 @@ def _landing(count: int, size: int, stride: int, first: int) -> tuple[slice, sli
 class MatMul(_Accumulating):
     """The matrix product of two activations."""
 
+    def rounding_key(self) -> str:
+        return "dense" if self.attrs.get("as_dense") else "matmul"
+
     def real(self, *inputs: Array) -> Array:
         rank = max(each.ndim for each in inputs) - 1
         return self.shaped(with_rank(inputs[0], rank) @ with_rank(inputs[1], rank))

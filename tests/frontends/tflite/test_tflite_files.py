@@ -104,11 +104,11 @@ def test_mediapipes_transposed_convolution_runs_on_the_device(path):
 def test_force_float_moves_a_node_to_the_cpu(path):
     b = FileBuilder("float32")
     conv(b)
-    graph = frontends.read_graph(b.save(path), {}, ["t1"])
+    graph = frontends.read_graph(b.save(path), {}, ["t3"])
     assert cpu_nodes(graph) == ["CONV_2D"]
     assert ops.macs(graph.nodes[0], graph) == 2 * 9 * 8 * 6 * 36
-    with pytest.raises(SettingsError, match=r"no node 't11'. Did you mean 't1'"):
-        frontends.read_graph(path, {}, ["t11"])
+    with pytest.raises(SettingsError, match=r"no node 't33'. Did you mean 't3'"):
+        frontends.read_graph(path, {}, ["t33"])
 
 
 def test_float_ends_are_quantised_as_tflite_does(path, micro):
@@ -283,7 +283,7 @@ ODDITIES = {
     "filter zero points": ("conv", lambda b: vars(quantization_of(b, 1)).update(zeroPoint=[3] * 6)),
     "a dead channel's scale of 0": ("conv", lambda b: quantization_of(b, 1).scale.__setitem__(2, 0.0)),
     "no bias": ("conv", lambda b: b.main.operators[0].inputs.pop()),
-    "a bias of four axes": ("depthwise", lambda b: vars(b.main.tensors[3]).update(shape=[1, 1, 1, 4])),
+    "a bias of four axes": ("depthwise", lambda b: vars(b.main.tensors[2]).update(shape=[1, 1, 1, 4])),
     "a version from the future": ("conv", lambda b: vars(b.model.operatorCodes[0]).update(version=99)),
     "a reshape with no shape": ("reshape", lambda b: b.main.operators[0].inputs.pop()),
     "output axes grouped otherwise": ("dense", lambda b: vars(b.main.tensors[3]).update(shape=[3, 2, 12])),
