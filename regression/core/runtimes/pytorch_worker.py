@@ -47,7 +47,7 @@ def _parameter(node: Any) -> str:
     return plain if hasattr(builtins, plain) else str(node.name)
 
 
-class _Program:
+class _TorchProgram:
     def __init__(self, path: str) -> None:
         import torch
 
@@ -113,8 +113,8 @@ def _layer_name(node: Any) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def _program(path: str, digest: str) -> _Program:
-    return _Program(path)
+def _program(path: str, digest: str) -> _TorchProgram:
+    return _TorchProgram(path)
 
 
 def _port(name: str, value: Any) -> tuple[str, list[int | None], str]:
@@ -135,7 +135,7 @@ def describe(path: str, digest: str, shapes: Mapping[str, Sequence[int]]) -> dic
     return {"inputs": inputs, "outputs": outputs, "operators": Counter(filter(None, map(_operator, nodes)))}
 
 
-def _run_twice(program: _Program, sample: Mapping[str, Any]) -> dict[str, Any]:
+def _run_twice(program: _TorchProgram, sample: Mapping[str, Any]) -> dict[str, Any]:
     """No stage after `float` could follow a program that draws random numbers or changes its own buffers."""
 
     def buffers() -> list[bytes]:

@@ -53,7 +53,14 @@ class TfliteSession:
         if self._remembers:
             self._remote, self._remembers = self._new_interpreter(), False
 
-    def run_each(self, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    def run_each(self, samples: Sequence[Sequence[Array]], *, apart: bool = False) -> list[list[Array]]:
+        """One sample after the other, or `apart`, each from a reset."""
+        if apart and self.stateful:
+            results = []
+            for sample in samples:
+                self.reset()
+                results.append(self.run(sample))
+            return results
         continues, self._remembers = self._remembers, self.stateful
         if continues and self._remote.is_lost:
             raise CrashError(f"{self.name} lost the model's state when its process ended. Run it again.")

@@ -105,12 +105,9 @@ class Builder:
             return self._coded.get(name)
         if op.type in codes.DEQUANTIZE:
             values, scale, zero_point = (self.constant(op.input_at(index)) for index in range(3))
-            if (
-                values is None
-                or scale is None
-                or op.attribute("block_size")
-                or "int" not in values.dtype.name
-            ):
+            if values is None or scale is None:
+                return None
+            if op.attribute("block_size") or "int" not in values.dtype.name:
                 return None
             return Coded.of(values, scale, zero_point, op.attribute("axis", 1))
         if op.type not in (*codes.RESHAPES, "Identity", "Transpose") or not (

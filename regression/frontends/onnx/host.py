@@ -110,21 +110,21 @@ def _cut(traced: TracedModel, ops: list[Op], inputs: list[str], outputs: list[st
     before: list[Op] = []
     after: list[Op] = []
 
-    def port(name: str, casts: list[Op]) -> onnx.ValueInfoProto:
+    def port(name: str, is_input: bool) -> onnx.ValueInfoProto:
         dtype, outer = traced.dtype(name), name
         element = helper.np_dtype_to_tensor_dtype(dtype)
         if dtype.kind == "f" and dtype != np.float32:
             outer = nodes.fresh(f"{name}/float32", taken)
-            source, result, to = (
-                (outer, name, element) if casts is before else (name, outer, TensorProto.FLOAT)
-            )
-            casts.append(Op(outer, helper.make_node("Cast", [source], [result], to=to)))
+            if is_input:
+                before.append(Op(outer, helper.make_node("Cast", [outer], [name], to=element)))
+            else:
+                after.append(Op(outer, helper.make_node("Cast", [name], [outer], to=TensorProto.FLOAT)))
             element = TensorProto.FLOAT
         # Only the rank is declared, for the reason given in `ModelFile.with_outputs`.
         return helper.make_tensor_value_info(outer, element, [None] * len(traced.shape(name)))
 
     constants = _constants(traced, sorted((taken | {*outputs}) - made))
-    ports = [port(name, before) for name in inputs], [port(name, after) for name in outputs]
+    ports = [port(name, True) for name in inputs], [port(name, False) for name in outputs]
     return without_saturation(traced.file.assemble([*before, *ops, *after], *ports, constants))
 
 

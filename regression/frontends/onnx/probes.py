@@ -31,7 +31,7 @@ def run_probes(file: ModelFile, shapes: Shapes, run: Callable[[Probe], Mapping[s
     results: list[Probe] = []
     errors: list[ModelError] = []
     for whole in choices:
-        for positive in (False, True)[len(results) :]:
+        for positive in (False, True):
             probe = {name: _values(random, shapes[name], types[name], positive, whole) for name in types}
             try:
                 results.append(probe | dict(run(probe)))

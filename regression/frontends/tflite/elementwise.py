@@ -11,12 +11,7 @@ import numpy as np
 
 from regression.core.result import Array
 from regression.frontends.description import NoKernelError
-from regression.frontends.tflite.operation import (
-    EIGHT_BITS,
-    SIGNED,
-    Operation,
-    Translator,
-)
+from regression.frontends.tflite.operation import EIGHT_BITS, SIGNED, Operation, Translator
 from regression.graph import Tensor
 from regression.graph.numerics import rescale, round_half_away, split_factor
 from regression.graph.ops import gemmlowp
@@ -45,11 +40,13 @@ def _arithmetic(operation: Operation) -> None:
     op, clamp = operation.kind.lower(), operation.clamp(operation.options(operation.kind.title()))
     x, constant = (first, second) if first.data is None else (second, first)
     if operation.is_float and constant.data is not None and x.shape == operation.output.shape:
-        sign = np.array(-1 if op == "sub" else 1, np.float32)
-        factor, term = (np.abs(sign), sign) if x is first else (sign, np.abs(sign))
-        arrays = (
-            {"weights": constant.data} if op == "mul" else {"weights": factor, "bias": term * constant.data}
-        )
+        one = np.array(1, np.float32)
+        if op == "mul":
+            arrays = {"weights": constant.data}
+        elif op == "sub" and x is second:
+            arrays = {"weights": np.asarray(-one), "bias": constant.data}
+        else:
+            arrays = {"weights": one, "bias": -constant.data if op == "sub" else constant.data}
         operation.emit("affine", [x], arrays, clamp=clamp)
     else:
         operation.emit(op, [first, second], clamp=clamp)

@@ -20,12 +20,8 @@ def _around(tensor: Tensor, axis: int) -> list[int]:
 
 def _arg_extreme(operation: Operation) -> None:
     x, output = operation.operand(0), operation.output
-    if (
-        x.dtype != np.int8
-        or not x.quantization
-        or x.quantization.axis is not None
-        or output.dtype != np.int32
-    ):
+    has_one_scale = x.quantization and x.quantization.axis is None
+    if x.dtype != np.int8 or not has_one_scale or output.dtype != np.int32:
         raise NoKernelError("TFLite Micro's integer kernel reads int8 and writes int32")
     view = _around(x, operation.constant(1).item())
     if not x.size or output.size * view[1] != x.size:

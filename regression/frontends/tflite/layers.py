@@ -13,17 +13,13 @@ from regression.core.result import Array
 from regression.frontends.description import NoKernelError
 from regression.frontends.tflite import movement
 from regression.frontends.tflite.file import enum_name
-from regression.frontends.tflite.operation import (
-    EIGHT_BITS,
-    SIGNED,
-    Operation,
-    Translator,
-)
+from regression.frontends.tflite.operation import EIGHT_BITS, SIGNED, Operation, Translator
 from regression.graph import Tensor
 from regression.graph.ops.base import scale
 
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
 _BLEND_ONE = 1024
+_WIDE_SUMS = {"wide": True, "rounding": "single_up"}  # how TFLite rescales a sum of 64 bits
 
 
 def _geometry(options: Any, large: Tensor, small: Tensor, kernel: Sequence[int]) -> dict[str, Any]:
@@ -34,14 +30,11 @@ def _geometry(options: Any, large: Tensor, small: Tensor, kernel: Sequence[int])
     dilations = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
     if min(*strides, *dilations, *kernel) < 1:
         raise NoKernelError("a stride, dilation or kernel size is not positive")
-    same = enum_name("Padding", options.padding) == "SAME"
-    totals = [
-        max(
-            (small.shape[n + 1] - 1) * strides[n] + (kernel[n] - 1) * dilations[n] + 1 - large.shape[n + 1], 0
-        )
-        * same
-        for n in (0, 1)
-    ]
+    totals = [0, 0]
+    if enum_name("Padding", options.padding) == "SAME":
+        for n in (0, 1):
+            reach = (small.shape[n + 1] - 1) * strides[n] + (kernel[n] - 1) * dilations[n] + 1
+            totals[n] = max(reach - large.shape[n + 1], 0)
     pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     return {"channels_last": True, "strides": strides, "dilations": dilations, "pads": pads}
 
@@ -63,16 +56,12 @@ def _weighted(operation: Operation, op: str, x: Tensor, weights: Array, bias: in
         arrays |= {"weights": weights.astype(np.int32) - offset, "weight_scale": scales}
     if operation.is_float and "weight_scale" in arrays:
         arrays["weights"] = (arrays["weights"].T * arrays.pop("weight_scale")).T.astype(np.float32)
-    if any(
-        (array.dtype.kind == "f") != operation.is_float
-        for key, array in arrays.items()
-        if key != "weight_scale"
-    ):
+    if any((arrays[key].dtype.kind == "f") != operation.is_float for key in arrays.keys() - {"weight_scale"}):
         raise NoKernelError("its weights or bias do not have the type of its input")
     if not operation.is_float and "weight_scale" not in arrays:
         raise NoKernelError("its weights have no scale")
     if x.dtype == np.int16 and arrays.get("bias", np.zeros(0, np.int64)).dtype == np.int64:
-        attrs |= {"wide": True, "rounding": "single_up"}
+        attrs |= _WIDE_SUMS
     operation.emit(op, [x], arrays, **attrs)
 
 
@@ -112,18 +101,17 @@ def _fully_connected(operation: Operation) -> None:
 def _batch_matmul(operation: Operation) -> None:
     options = operation.options("BatchMatMul")
     wide = operation.output.dtype == np.int16
-    tensors = (
-        operation.micro_values(0, 1, types=["int16"]) if wide else operation.values(0, 1, types=["int8"])
-    )
+    values = operation.micro_values if wide else operation.values
+    tensors = values(0, 1, types=["int16" if wide else "int8"])
     operands = [
         movement.swap_last_axes(operation, tensor) if swapped else tensor
         for tensor, swapped in zip(tensors, (options.adjX, options.adjY), strict=True)
     ]
-    attrs: dict[str, Any] = {"wide": True, "rounding": "single_up"} if wide else {}
+    attrs: dict[str, Any] = dict(_WIDE_SUMS) if wide else {}
     # XNNPACK takes the second operand for weights if it is symmetric, and else leaves the node to LiteRT.
     if (second := tensors[1].quantization) and not wide and not second.zero_point.any():
         attrs["xnnpack_as_dense"] = True
-    operation.emit("matmul", operands, None, None, **attrs)
+    operation.emit("matmul", operands, **attrs)
 
 
 def _pool(operation: Operation) -> None:
@@ -178,23 +166,20 @@ def _l2_normalization(operation: Operation) -> None:
 
 def _resize_bilinear(operation: Operation) -> None:
     (x,), options = operation.values(0, types=["int8"]), operation.options("ResizeBilinear")
-    operation.constant(1)
+    operation.constant(1)  # It refuses a size that is computed.
     arrays = {}
     for n in (0, 1):
         size, count = x.shape[n + 1], operation.output.shape[n + 1]
         spans = (size - 1, count - 1) if options.alignCorners and count > 1 else (size, count)
         if operation.is_float:
             step = spans[0] / spans[1]
-            positions = np.arange(count) * step + (step - 1) / 2 * options.halfPixelCenters
+            first = (step - 1) / 2
         else:  # The integer kernel rounds its step to ten bits, and adds that error up.
-            step = (_BLEND_ONE * spans[0] + spans[1] // 2) // spans[1]
-            positions = (
-                np.arange(count) * step + (step // 2 - _BLEND_ONE // 2) * options.halfPixelCenters
-            ) / _BLEND_ONE
-        positions = positions.clip(0, size - 1)
-        arrays[f"low_{n}"], arrays[f"high_{n}"] = (
-            each(positions).astype(np.int32) for each in (np.floor, np.ceil)
-        )
+            whole = (_BLEND_ONE * spans[0] + spans[1] // 2) // spans[1]
+            step, first = whole / _BLEND_ONE, (whole // 2 - _BLEND_ONE // 2) / _BLEND_ONE
+        positions = (np.arange(count) * step + (first if options.halfPixelCenters else 0)).clip(0, size - 1)
+        arrays[f"low_{n}"] = np.floor(positions).astype(np.int32)
+        arrays[f"high_{n}"] = np.ceil(positions).astype(np.int32)
         arrays[f"weight_{n}"] = (positions % 1).astype(np.float32)
     operation.emit("resize_linear", [x], arrays, axes=[1, 2])
 

@@ -17,11 +17,8 @@ def mended(file: TfliteFile) -> TfliteFile:
     for position, operator in enumerate(file.operators):
         kind = file.kind(operator)
         operator.inputs = integers(operator.inputs)
-        if (
-            kind in _CHANNEL_AXES
-            and len(operator.inputs) > 1
-            and len(file.tensor(operator.inputs[1]).shape) == 4
-        ):
+        is_convolution = kind in _CHANNEL_AXES and len(operator.inputs) > 1
+        if is_convolution and len(file.tensor(operator.inputs[1]).shape) == 4:
             _mend_convolution(file, operator, _CHANNEL_AXES[kind])
         elif kind == "RESHAPE" and len(operator.inputs) == 1 and operator.builtinOptions is None:
             shape = [size for index in integers(operator.outputs) for size in file.tensor(index).shape]

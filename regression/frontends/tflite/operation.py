@@ -106,7 +106,7 @@ class Operation:
         arrays: Mapping[str, Array] | None = None,
         output: Tensor | None = None,
         **attrs: Any,
-    ) -> Tensor:
+    ) -> None:
         """Add a node. Attributes and arrays named `litert_*` replace others where LiteRT is followed."""
         output = output or self.output
         if output.dtype == np.uint8:  # TFLite Micro has no uint8, so LiteRT defines it.
@@ -117,15 +117,13 @@ class Operation:
         names = tuple(tensor.name for tensor in inputs)
         self.nodes.append(Node(output.name, op, names, (output.name,), attrs, arrays or {}, self.kind))
         self.tensors.update({tensor.name: tensor for tensor in (*inputs, output)})
-        return output
 
     def probe(self, position: int, values: Array, changes: Mapping[int, Mapping[str, Any]]) -> list[Array]:
         """What LiteRT's kernel makes of one input, with some fields of the tensors changed."""
         fed = [self.input_indices[position]]
         try:
-            return open_tflite(self.file.extract([self.operator], fed, self.output_indices, changes)).run(
-                [values]
-            )
+            model = self.file.extract([self.operator], fed, self.output_indices, changes)
+            return open_tflite(model).run([values])
         except (ModelError, RuntimeError, ValueError) as error:
             raise NoKernelError(f"its kernel is not defined for every input: {error}") from None
 

@@ -73,9 +73,9 @@ class TfliteRuntime(FloatRuntime):
     def run_each(
         self, samples: Sequence[Mapping[str, Array]], every_tensor: bool = False
     ) -> list[dict[str, Array]]:
-        if not (every_tensor or self._softmaxes or self._session.stateful):
+        if not (every_tensor or self._softmaxes):
             with self._naming_the_file():
-                results = self._session.run_each([self._inputs(each) for each in samples])
+                results = self._session.run_each([self._inputs(each) for each in samples], apart=True)
             return [self._named(self._file.outputs, each) for each in results]
         found = []
         for sample in samples:

@@ -79,23 +79,46 @@ def _open(device: Device, model: Model) -> Iterator[Runner]:
         accelerator = placement(compiled.path).accelerator
         _require_same(board.label, identity, accelerator, f"{compiled.path.name} is compiled for")
         npu = identity["accelerator"] or accelerator
-        counted = events.ids(settings.pmu, npu)
-        network = _Network(board, model, compiled.path, foreign.seconds(settings.timeout), counted)
+        counted, seconds = events.ids(settings.pmu, npu), foreign.seconds(settings.timeout)
         details = compiled.details | {"driver": identity["driver"]}
         if events.renumbered(settings.pmu, npu):
             details["pmu"] = events.U85_CAVEAT
         names = ["cycles_per_sample", *map(events.counter_name, settings.pmu)]
+        counts: dict[str, list[int]] = defaultdict(list)
+        inputs, outputs = _loaded(board, model, compiled.path)
+
+        def infer(sample: list[Array]) -> list[Array]:
+            buffers = [tensor.encode(values, "raw") for tensor, values in zip(inputs, sample, strict=True)]
+            limit = seconds and seconds + remote.GRACE_SECONDS
+            reply = board.call("infer", limit, inputs=buffers, seconds=seconds, events=counted)
+            for name, count in zip(names, [reply["cycles"], *reply["counts"]], strict=False):
+                if count is not None:
+                    counts[name].append(count)
+            return [
+                tensor.decode(data, "raw") for tensor, data in zip(outputs, reply["outputs"], strict=True)
+            ]
+
+        run_samples = foreign.sample_runner(inputs, outputs, model.state, infer)
 
         def run(batch: Batch) -> Result:
             if batch.start == 0:
-                network.counts.clear()
-            result = network.run(batch)
+                counts.clear()
+            result = run_samples(batch)
             result.backend, result.blame, result.details = "ethosu", "Vela or the device", dict(details)
-            means = {names[index]: statistics.fmean(counts) for index, counts in network.counts.items()}
-            result.counters = compiled.counters | means
+            result.counters = compiled.counters | {name: statistics.fmean(counts[name]) for name in counts}
             return result
 
         yield run
+
+
+def _loaded(board: remote.Connection, model: Model, path: Path) -> tuple[list[TensorFormat], ...]:
+    """Put a compiled file on the board. Returns its inputs and outputs, under the model's names."""
+    described = frontends.describe(path)
+    inputs = foreign.pair(foreign.port_formats(described.inputs), model.inputs, "input")
+    inputs = [tensor for tensor in inputs if all(tensor.shape)]
+    outputs = foreign.pair(foreign.port_formats(described.outputs), model.outputs, "output")
+    board.call("load", path=board.upload(path), inputs=_sizes(inputs), outputs=_sizes(outputs))
+    return inputs, outputs
 
 
 def _compiled(model: Model, settings: EthosuSettings, accelerator: str | None) -> vela.Compiled:
@@ -128,35 +151,6 @@ def _check_board(label: str, identity: dict[str, Any], settings: EthosuSettings)
             f"pmu names {len(settings.pmu)} events, but {label} counts at most {identity['counters']} "
             f"through {identity['driver']}. Ask for fewer."
         )
-
-
-class _Network:
-    """A compiled file on the board. `counts` has the cycles at 0 and the events after them, per sample."""
-
-    def __init__(
-        self, board: remote.Connection, model: Model, path: Path, seconds: float | None, events: list[int]
-    ) -> None:
-        self._board, self._seconds, self._events = board, seconds, events
-        described = frontends.describe(path)
-        self._inputs = foreign.pair(foreign.port_formats(described.inputs), model.inputs, "input")
-        self._outputs = foreign.pair(foreign.port_formats(described.outputs), model.outputs, "output")
-        self._inputs = [each for each in self._inputs if all(each.shape)]
-        self.run = foreign.sample_runner(self._inputs, self._outputs, model.state, self._infer)
-        self.counts: dict[int, list[int]] = defaultdict(list)
-        board.call(
-            "load", path=board.upload(path), inputs=_sizes(self._inputs), outputs=_sizes(self._outputs)
-        )
-
-    def _infer(self, sample: list[Array]) -> list[Array]:
-        buffers = [tensor.encode(values, "raw") for tensor, values in zip(self._inputs, sample, strict=True)]
-        limit = self._seconds and self._seconds + remote.GRACE_SECONDS
-        reply = self._board.call("infer", limit, inputs=buffers, seconds=self._seconds, events=self._events)
-        for index, count in enumerate([reply["cycles"], *reply["counts"]]):
-            if count is not None:
-                self.counts[index].append(count)
-        return [
-            tensor.decode(data, "raw") for tensor, data in zip(self._outputs, reply["outputs"], strict=True)
-        ]
 
 
 def _sizes(tensors: Sequence[TensorFormat]) -> list[int]:

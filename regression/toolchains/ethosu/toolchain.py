@@ -93,14 +93,11 @@ class _Simulation:
         self.interpreter = interpreter = EthosuInterpreter(path)
         self._streaming = model.streaming
         described = frontends.describe(path)
+        theirs, count = foreign.port_formats(described.outputs), len(model.outputs)
         inputs = foreign.pair(foreign.port_formats(described.inputs), model.inputs, "input")
-        outputs = foreign.pair(
-            foreign.port_formats(described.outputs[: len(model.outputs)]), model.outputs, "output"
-        )
-        self._inputs, self._outputs = (
-            [Tensor(port.name, port.shape, port.dtype, port.quantization) for port in ports]
-            for ports in (inputs, [*outputs, *foreign.port_formats(described.outputs[len(outputs) :])])
-        )
+        outputs = foreign.pair(theirs[:count], model.outputs, "output") + theirs[count:]
+        self._inputs = [Tensor(port.name, port.shape, port.dtype, port.quantization) for port in inputs]
+        self._outputs = [Tensor(port.name, port.shape, port.dtype, port.quantization) for port in outputs]
         size = 1 if model.streaming else interpreter.batch
         self._feeder = Feeder(self._inputs, self._outputs, model.state, size)
 

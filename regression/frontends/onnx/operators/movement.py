@@ -60,7 +60,8 @@ def _slice(site: NodeSite) -> None:
     axes, strides = site.setting("axes", 3, range(len(starts))), site.setting("steps", 4, [1] * len(starts))
     steps, offset = _steps(shape), 0
     for axis, start, stride in zip(axes, starts, strides, strict=True):
-        offset += steps[axis] * min(max(start + shape[axis] * (start < 0), 0), shape[axis] - 1)
+        first = start + shape[axis] if start < 0 else start
+        offset += steps[axis] * min(max(first, 0), shape[axis] - 1)
         steps[axis] *= stride
     _strided(site, site.op.input_at(0), site.output_shape, steps, offset)
 
@@ -79,7 +80,7 @@ def _expand(site: NodeSite) -> None:
     _require_fixed_shape(site)
     target = site.output_shape
     shape = (1,) * (len(target) - len(site.shape())) + site.shape()
-    steps = [step * (size > 1) for size, step in zip(shape, _steps(shape), strict=True)]
+    steps = [step if size > 1 else 0 for size, step in zip(shape, _steps(shape), strict=True)]
     _strided(site, site.op.input_at(0), target, steps)
 
 

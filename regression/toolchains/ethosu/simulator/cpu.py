@@ -32,14 +32,7 @@ class CpuOperator:
     def run(self, inputs: Sequence[Array], count: int, resume: bool) -> list[Array]:
         samples = [[values[number] for values in inputs] for number in range(count)]
         try:
-            if self._has_state and not resume:
-                results = [self._from_reset(sample) for sample in samples]
-            else:
-                results = self._session.run_each(samples)
+            results = self._session.run_each(samples, apart=self._has_state and not resume)
         except RuntimeError as error:
             raise DeviceError(f"{self._label} fails in {self.runtime}: {error}") from None
         return [np.stack(values) for values in zip(*results, strict=True)]
-
-    def _from_reset(self, sample: Sequence[Array]) -> list[Array]:
-        self._session.reset()
-        return self._session.run(sample)

@@ -62,9 +62,7 @@ class EthosuInterpreter:
 
     def __init__(self, path: Path) -> None:
         self._file = file = TfliteFile(path)
-        if any(
-            file.kind(operator) == _NPU_OPERATOR for body in file.subgraphs[1:] for operator in body.operators
-        ):
+        if _NPU_OPERATOR in (file.kind(op) for body in file.subgraphs[1:] for op in body.operators):
             raise ModelError(
                 "Vela put operators inside a loop or a branch on the NPU, which the simulator cannot follow. "
                 "Unroll the model, or leave `csim` out of `stages`."

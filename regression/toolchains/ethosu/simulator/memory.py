@@ -53,10 +53,8 @@ class Region:
 
     def copy_from(self, source: Region, origin: int, start: int, length: int) -> None:
         """Lengths are rounded up to 16 bytes, so blank bytes may be copied. They stay blank."""
-        read, written = (
-            source._span(origin, origin + length, "reads"),
-            self._span(start, start + length, "writes"),
-        )
+        read = source._span(origin, origin + length, "reads")
+        written = self._span(start, start + length, "writes")
         self._rows[:, written], self._blank[written] = source._rows[:, read], source._blank[read]
 
     def gather(self, addresses: Array, dtype: np.dtype[Any]) -> Array:

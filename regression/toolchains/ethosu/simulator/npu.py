@@ -47,7 +47,7 @@ class CommandStream:
                 raise StreamError(f"has a {kind} command at offset {offset:#x} that {error}") from None
 
     def _convolve(self, registers: Registers, memory: Memory, is_depthwise: bool) -> Array:
-        window = _Window(registers)
+        window = _NpuWindow(registers)
         source = FeatureMap("IFM", registers, memory)
         depth = _output_shape(registers)[2] if is_depthwise else registers["IFM_DEPTH_M1"] + 1
         # float64 holds every sum exactly, since the NPU's own have at most 40 bits.
@@ -65,7 +65,7 @@ class CommandStream:
         return scaled(accumulators + biases, multipliers, shifts, rounding_in(registers, "OFM_PRECISION"))
 
     def _constants(
-        self, registers: Registers, memory: Memory, window: _Window, source: FeatureMap, is_depthwise: bool
+        self, registers: Registers, memory: Memory, window: _NpuWindow, source: FeatureMap, is_depthwise: bool
     ) -> tuple[Array, Array]:
         """Weights as `[taps, inputs, outputs]`, and the records. Two cores take channels in turn."""
         outputs, cores = _output_shape(registers)[2], registers.bits("PARALLEL_MODE", 0) + 1
@@ -112,7 +112,7 @@ def _read_upscaled(source: FeatureMap, registers: Registers, height: int, width:
     return values[:, :height, :width]
 
 
-class _Window:
+class _NpuWindow:
     """The geometry of a convolution or pool. Pairs are of height and width."""
 
     def __init__(self, registers: Registers) -> None:
@@ -158,7 +158,7 @@ class _Window:
 
 
 def _pool(registers: Registers, memory: Memory) -> Array:
-    mode, window = registers.choice("MODE", 0, 16, _POOLS), _Window(registers)
+    mode, window = registers.choice("MODE", 0, 16, _POOLS), _NpuWindow(registers)
     depth = registers["IFM_DEPTH_M1"] + 1 if mode == "sum" else _output_shape(registers)[2]
     values = window.read(FeatureMap("IFM", registers, memory), depth)
     if mode == "max":

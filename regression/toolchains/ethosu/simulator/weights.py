@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -71,25 +72,20 @@ def _in_order(stream: Array, layout: WeightLayout) -> Array:
         outputs, height, width, inputs = target.shape
         taps = height * width
         # The axes are: groups of inputs, groups of outputs, taps, groups of inputs again, outputs, inputs.
+        outer, inner, lanes = 1, 1, _INPUT_GROUP
         if layout.traversal == "depthwise":
-            outer, padded_taps, inner, lanes = 1, taps + -taps % 4, 1, 1
+            taps_at_once, lanes = 4, 1
         elif layout.traversal == "kernel":
-            at_once = 32 // layout.input_bits
-            outer, padded_taps, inner, lanes = (
-                -(-inputs // _INPUT_GROUP),
-                taps + -taps % at_once,
-                1,
-                _INPUT_GROUP,
-            )
+            taps_at_once, outer = 32 // layout.input_bits, -(-inputs // _INPUT_GROUP)
         else:
-            outer, padded_taps, inner, lanes = 1, taps, input_block // _INPUT_GROUP, _INPUT_GROUP
+            taps_at_once, inner = 1, input_block // _INPUT_GROUP
+        padded_taps = taps + -taps % taps_at_once
         groups = -(-outputs // layout.group)
-        size = outer * groups * padded_taps * inner * layout.group * lanes
+        shape = (outer, groups, padded_taps, inner, layout.group, lanes)
+        size = math.prod(shape)
         if position + size > stream.size:
             raise StreamError(f"has only {stream.size} weights, too few for the shape {list(layout.shape)}")
-        brick = stream[position : position + size].reshape(
-            outer, groups, padded_taps, inner, layout.group, lanes
-        )
+        brick = stream[position : position + size].reshape(shape)
         padded = brick.transpose(1, 4, 2, 0, 3, 5).reshape(groups * layout.group, padded_taps, -1)
         target[...] = padded[:outputs, :taps, :inputs].reshape(target.shape)
         position += size
