@@ -149,6 +149,13 @@ def test_tpu_mlir_takes_a_cameras_frame(tmp_path, processor, options, resize):
     assert threshold == pytest.approx(np.abs(IMAGENET["x"]).max(), rel=1e-5)
 
 
+@pytest.mark.toolchain("tpu-mlir")
+def test_tpu_mlir_refuses_to_calibrate_a_float_build(tmp_path):
+    options = {"quantize": "BF16", "calibration": {"input_num": 2}}
+    with pytest.raises(BuildError, match="leaves `calibration` unread"):
+        load(tmp_path, "tpu-mlir-cv181x", options).run("fixed", IMAGENET)
+
+
 @pytest.mark.toolchain("qnn")
 class TestQnn:
     def test_each_architecture_gets_its_own_binary(self, tmp_path):
