@@ -80,7 +80,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (RegressionError, OSError) as error:
         if debugging():
             raise
-        print(f"regression {words[0]}: {masked(str(error))}", file=sys.stderr)
+        text = str(error)
+        if isinstance(error, OSError) and error.filename:
+            text = f"{error.filename}: {error.strerror}."
+        print(f"regression {words[0]}: {masked(text)}", file=sys.stderr)
         return 1 if isinstance(error, DeviceError | AccumulatorOverflowError) else 2
     except MemoryError:
         print(f"regression {words[0]}: {OUT_OF_MEMORY}", file=sys.stderr)

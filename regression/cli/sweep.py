@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 from pathlib import Path
 
 from regression.campaigns.sweep import campaign, known, likeness, models, subject
+from regression.campaigns.sweep.pool import Pool
 from regression.cli import flags
 from regression.core import process
 from regression.core.environment import chosen_device, chosen_host
@@ -57,11 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
         like = likeness.of(arguments.like, tested.formats)
     else:
         like = likeness.Likeness(models.select(tested.formats, arguments.operators.replace(",", " ").split()))
-    jobs = arguments.jobs or process.cores()
-    options = campaign.SweepOptions(
-        like, arguments.count, arguments.seed, jobs, arguments.shrink, arguments.timeout, earlier
-    )
-    summary = campaign.run(tested, options, arguments.report)
+    sizes = {"count": arguments.count, "seed": arguments.seed, "shrink": arguments.shrink}
+    with contextlib.closing(Pool(tested, arguments.jobs or process.cores(), arguments.timeout)) as pool:
+        summary = campaign.run(pool, like, arguments.report, earlier=earlier, **sizes)
     report.write(arguments.report, summary)
     print("\n".join(report.lines(arguments.report, summary)))
     if summary["findings"] and tested.hook_files:

@@ -113,7 +113,10 @@ def _spread(items: Sequence[Any], count: int | None) -> list[Any]:
 
 
 def _mutants(model: Model, kinds: Collection[str], nodes: int | None) -> list[tuple[str, Any]]:
-    faults, graph = model.build.faults(), model.graph
+    try:
+        faults, graph = model.build.faults(), model.graph
+    except NotApplicableError as error:
+        raise NotApplicableError(f"Nothing was tried: {error}. Name a built-in --platform.") from None
     for kind in kinds:
         if kind not in faults.FAULTS and kind not in MISTAKES:
             raise SettingsError(f"There is no fault {kind!r}. {suggest(kind, [*faults.FAULTS, *MISTAKES])}")

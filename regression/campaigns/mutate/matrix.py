@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from regression.campaigns.mutate.campaign import FaultTrial
 from regression.campaigns.mutate.expectations import CAUSES
+from regression.core.phrases import short
 
-_NAME_LENGTH = 48
-_COLUMNS = (
-    "injected",
-    "dormant",
-    "missed",
-    "caught",
-    "right node",
-    "in range",
-    "named",
-    "in a list",
-    "misnamed",
-)
+_COLUMNS: dict[str, Callable[[FaultTrial], bool]] = {
+    "injected": lambda trial: True,
+    "dormant": lambda trial: trial.outcome == "dormant",
+    "missed": lambda trial: trial.outcome == "missed",
+    "caught": lambda trial: trial.outcome == "caught",
+    "right node": lambda trial: trial.found_node == trial.node,
+    "in range": lambda trial: trial.in_range,
+    "named": lambda trial: trial.naming == "right",
+    "in a list": lambda trial: trial.naming == "listed",
+    "misnamed": lambda trial: trial.naming == "wrong",
+}
 
 
 def _counts(trials: Sequence[FaultTrial]) -> list[int]:
-    outcomes, namings = [each.outcome for each in trials], [each.naming for each in trials]
-    return [
-        len(trials),
-        *(outcomes.count(each) for each in ("dormant", "missed", "caught")),
-        sum(each.found_node == each.node for each in trials),
-        sum(each.in_range for each in trials),
-        *(namings.count(each) for each in ("right", "listed", "wrong")),
-    ]
+    return [sum(map(counts, trials)) for counts in _COLUMNS.values()]
 
 
 def _by_fault(trials: Sequence[FaultTrial]) -> dict[str, list[FaultTrial]]:
@@ -54,11 +47,6 @@ def table(trials: Sequence[FaultTrial]) -> list[str]:
     return [f"| {' | '.join(each)} |" for each in cells]
 
 
-def _short(node: str | None) -> str:
-    """Converters join the names of all the nodes that they fused."""
-    return repr(node if node is None or len(node) <= _NAME_LENGTH else f"{node[:_NAME_LENGTH]}...")
-
-
 def findings(trials: Sequence[FaultTrial]) -> list[str]:
     lines = []
     for outcome, heading in (
@@ -69,17 +57,14 @@ def findings(trials: Sequence[FaultTrial]) -> list[str]:
         if chosen:
             lines.append(heading)
         for fault, group in _by_fault(chosen).items():
-            lines.append(f"  {fault} at {', '.join(_short(trial.node) for trial in group)}")
-    caught = [each for each in trials if each.outcome == "caught"]
+            lines.append(f"  {fault} at {', '.join(short(trial.node) for trial in group)}")
     astray = [
-        each
-        for each in caught
-        if not (each.found_node == each.node or each.in_range) or each.naming in ("unnamed", "wrong")
+        f"  {each.fault} at {short(each.node)}: {each.cause} at {each.found_node and short(each.found_node)}"
+        for each in trials
+        if each.outcome == "caught" and not _is_rightly_diagnosed(each)
     ]
-    if astray:
-        lines.append("Caught, but not rightly diagnosed:")
-        lines += [
-            f"  {each.fault} at {_short(each.node)}: {each.cause} at {_short(each.found_node)}"
-            for each in astray
-        ]
-    return lines
+    return [*lines, "Caught, but not rightly diagnosed:", *astray] if astray else lines
+
+
+def _is_rightly_diagnosed(trial: FaultTrial) -> bool:
+    return (trial.found_node == trial.node or trial.in_range) and trial.naming in ("right", "listed")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regression.campaigns.sweep import findings, known, models, rounding, saving, steering, triggers
+from regression.campaigns.sweep import findings, known, models, rounding, saving, triggers
 from regression.campaigns.sweep.findings import Finding
 from regression.campaigns.sweep.likeness import Likeness
 from regression.campaigns.sweep.models import Weights
@@ -20,11 +18,9 @@ from regression.campaigns.sweep.models.recipe import Recipe
 from regression.campaigns.sweep.outcome import WRONG_KIND, SweepTrial, without_numbers
 from regression.campaigns.sweep.pool import Pool
 from regression.campaigns.sweep.shrinking import isolated
+from regression.campaigns.sweep.steering import ROUND, Steering
 from regression.campaigns.sweep.subject import Subject
 from regression.core.errors import NotApplicableError
-from regression.diagnose.wording import chip_toml
-from regression.model import chips
-from regression.model.options import ModelOptions
 
 COLUMNS = ("exact", "close", "one step", "larger", "crash", "refused", "missing", "unchecked")
 CASES = "findings"
@@ -33,47 +29,44 @@ _ORDER = ("larger", "one step", "crash", "refused")
 _MOST_CHARACTERS, _MOST_SPARED = 4000, 8
 
 
-@dataclass(frozen=True)
-class SweepOptions:
-    like: Likeness
-    count: int
-    seed: int
-    jobs: int
-    shrink: int
-    timeout: float | None
-    known: Sequence[known.Entry] | None
-
-
-def run(subject: Subject, options: SweepOptions, folder: Path) -> dict[str, Any]:
+def run(
+    pool: Pool,
+    like: Likeness,
+    folder: Path,
+    *,
+    count: int,
+    seed: int,
+    shrink: int,
+    earlier: Sequence[known.Entry] | None,
+) -> dict[str, Any]:
     """Saves a case for each finding below `folder`, and returns the content of `sweep.json`."""
-    with contextlib.closing(Pool(subject, options.jobs, options.timeout)) as pool:
-        weights = _taken(options.like.weights, pool) if subject.formats_are_unknown else options.like.weights
-        recipes, by_model = _run_models(weights, options, pool)
-        trials = [trial for parts in by_model for trial in parts]
-        _require_a_check(subject, trials)
-        gate = known.Gate(options.known or (), weights, pool)
-        trials += gate.faults
-        groups, likely = findings.grouped(trials), rounding.chip_rules(trials)
-        examined = pool.map(
-            lambda group: findings.examine(group, pool, options.shrink, likely), groups, "shrinking", "group"
-        )
+    subject = pool.subject
+    # Of a user's adapter, only its own file can say which formats it takes.
+    weights = _taken(like.weights, pool) if subject.chip.file else like.weights
+    recipes, by_model = _run_models(Steering(weights, seed, like.examples), count, pool)
+    trials = [trial for parts in by_model for trial in parts]
+    _require_a_check(subject, trials)
+    gate = known.Gate(earlier or (), weights, pool)
+    trials += gate.faults
+    groups, likely = findings.grouped(trials), rounding.chip_rules(trials)
+    examined = pool.map(lambda one: findings.examine(one, pool, shrink, likely), groups, "shrinking", "group")
     found = [finding for part in examined for finding in part]
-    chip = _chip(subject, trials, found)
+    chip = rounding.chip_settings(subject.chip, trials, [finding.smallest for finding in found])
     found = findings.by_root_cause(found)
     found.sort(key=lambda one: (_ORDER.index(one.smallest.outcome.column), -len(one.members)))
     entries = []
     for finding, home in zip(found, _names(found), strict=True):
         saving.write(folder / home, finding, subject, pool.limit)
         entries.append(entry := _entry(finding, folder, home, trials))
-        if options.known is not None:
+        if earlier is not None:
             entry["known"] = gate.is_known(entry, finding.members)
     operators = _conformance(trials, recipes)
     summary = {
-        "models": options.count,
+        "models": count,
         "failed": sum(any(trial.outcome.is_fault for trial in parts) for parts in by_model),
         "platform": subject.platform,
         "device": subject.device,
-        "seed": options.seed,
+        "seed": seed,
         "compared": sorted({pair for trial in trials for pair in trial.outcome.compared}),
         "versions": dict(sorted(pair for trial in trials for pair in trial.outcome.versions.items())),
         "findings": entries,
@@ -81,24 +74,21 @@ def run(subject: Subject, options: SweepOptions, folder: Path) -> dict[str, Any]
         "operators": operators,
         "missing": _missing(trials),
         "not_reached": sorted({op for _, op in weights} - operators.keys()),
-        "not_generated": options.like.left_out,
+        "not_generated": like.left_out,
         "unchecked": dict(
             Counter(one.outcome.message.splitlines()[0] for one in trials if one.outcome.kind == "unchecked")
         ),
     }
-    return summary if options.known is None else summary | {"mended": list(gate.mended(summary))}
+    return summary if earlier is None else summary | {"mended": list(gate.mended(summary))}
 
 
-def _run_models(
-    weights: Weights, options: SweepOptions, pool: Pool
-) -> tuple[list[Recipe], list[list[SweepTrial]]]:
+def _run_models(pilot: Steering, count: int, pool: Pool) -> tuple[list[Recipe], list[list[SweepTrial]]]:
     """Each model, and the trials that stand for it."""
-    pilot = steering.Steering(weights, options.seed, options.like.examples)
     recipes: list[Recipe] = []
     by_model = []
-    while left := options.count - len(recipes):
-        batch = [pilot.next() for _ in range(min(left, steering.ROUND))]
-        label = f"running {len(recipes) + 1} to {len(recipes) + len(batch)} of {options.count}"
+    while left := count - len(recipes):
+        batch = [pilot.next() for _ in range(min(left, ROUND))]
+        label = f"running {len(recipes) + 1} to {len(recipes) + len(batch)} of {count}"
         for parts in pool.map(lambda recipe: isolated(pool.run(recipe), pool.run), batch, label):
             by_model.append(parts)
             pilot.learn(parts)
@@ -179,18 +169,6 @@ def _entry(finding: Finding, folder: Path, home: str, trials: Sequence[SweepTria
         "recipe": finding.smallest.recipe.to_json(),
         "spared": [recipe.to_json() for recipe in spared[:_MOST_SPARED]],
         "files": sorted(path.name for path in (folder / home).iterdir()),
-    }
-
-
-def _chip(subject: Subject, trials: Sequence[SweepTrial], found: Sequence[Finding]) -> dict[str, Any] | None:
-    if (matching := rounding.matching_rounding(trials, [one.smallest for one in found])) is None:
-        return None
-    tables = ModelOptions.parse({"chips": subject.tables.get("chips", {})}, "The case").chips
-    platform = chips.resolve(subject.platform, tables).number_format
-    return {
-        "toml": chip_toml(platform, {"rounding": matching[0]}),
-        "explains": matching[1],
-        "mismatches": sum(each.outcome.kind == "mismatch" for each in trials),
     }
 
 

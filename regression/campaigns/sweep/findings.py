@@ -190,5 +190,9 @@ def _cause(
             explained = pool.run(trial.recipe, explain=True).outcome
             if explained.kind == "mismatch" and explained.cause:
                 return explained.cause + context
-    needed = triggers.attributes(smallest.recipe) if smallest.outcome.column == "larger" else {}
-    return Cause.UNKNOWN + (f", with {triggers.describe_choices(needed)}" if needed else "") + context
+    needed, batch = triggers.attributes(smallest.recipe), smallest.recipe.steps[0].choices.get("batch")
+    if batch and batch.value > 1:
+        needed["batch"] = batch.value
+    if needed and smallest.outcome.column == "larger":
+        return f"{Cause.UNKNOWN}, with {triggers.describe_choices(needed)}{context}"
+    return Cause.UNKNOWN + context

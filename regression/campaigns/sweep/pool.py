@@ -58,7 +58,7 @@ class Pool:
     """`map` runs tasks side by side, and each may call `run` as often as it needs."""
 
     def __init__(self, subject: Subject, jobs: int, timeout: float | None) -> None:
-        self._subject, self._timeout, self._slowest = subject, timeout, 0.0
+        self.subject, self._timeout, self._slowest = subject, timeout, 0.0
         self._threads = ThreadPoolExecutor(jobs)
         self._idle: queue.SimpleQueue[process.Child] = queue.SimpleQueue()
         self._all: set[process.Child] = set()
@@ -85,7 +85,7 @@ class Pool:
         try:
             child = self._idle.get_nowait()
         except queue.Empty:
-            child = _start(self._subject, self._folder.name)
+            child = _start(self.subject, self._folder.name)
             self._all.add(child)
         start = time.monotonic()
         outcome = _try(child, recipe, explain, self.limit * (_SLACK if explain else 1))

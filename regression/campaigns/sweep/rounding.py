@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 from regression.campaigns.sweep.outcome import SweepTrial
+from regression.diagnose.wording import chip_toml
 from regression.graph.numerics import ROUNDINGS
+from regression.model.options import Chip
 
 
 def shared_rules(trials: Iterable[SweepTrial]) -> list[str]:
@@ -24,15 +27,20 @@ def chip_rules(trials: Iterable[SweepTrial]) -> list[str]:
     return shared_rules(_telling(trials))
 
 
-def matching_rounding(
-    trials: Sequence[SweepTrial], shrunk: Sequence[SweepTrial]
-) -> tuple[str | dict[str, str], int] | None:
-    """A chip's `rounding`, and how many mismatches it accounts for. It also fits every model that passed."""
+def chip_settings(chip: Chip, trials: list[SweepTrial], shrunk: list[SweepTrial]) -> dict[str, Any] | None:
+    """Those that account for mismatches, and also fit every model that passed."""
     wrong = [each for each in trials if each.outcome.kind == "mismatch"]
-    telling = _telling([*trials, *shrunk])
-    if (rules := shared_rules(telling)) and (
-        explained := sum(rules[0] in each.outcome.rules for each in wrong)
-    ):
+    rounding, explained = _matching(wrong, _telling([*trials, *shrunk]))
+    if not explained:
+        return None
+    toml = chip_toml(chip.number_format, {"rounding": rounding})
+    return {"toml": toml, "explains": explained, "mismatches": len(wrong)}
+
+
+def _matching(wrong: list[SweepTrial], telling: list[SweepTrial]) -> tuple[str | dict[str, str], int]:
+    """One rule, or else one for each operator, and how many of the mismatches that accounts for."""
+    rules = shared_rules(telling)
+    if rules and (explained := sum(rules[0] in each.outcome.rules for each in wrong)):
         return rules[0], explained
     table, explained = {}, 0
     for key in sorted({key for each in wrong for key in each.outcome.rounding_keys}):
@@ -43,4 +51,4 @@ def matching_rounding(
     depthwise = [each for each in telling if each.outcome.rounding_keys == {"depthwise_conv"}]
     if "conv" in table and depthwise and (rules := shared_rules(depthwise)):
         table.setdefault("depthwise_conv", rules[0])
-    return (table, explained) if table else None
+    return table, explained

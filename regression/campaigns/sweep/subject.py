@@ -31,15 +31,14 @@ class Subject:
 
     It `needs_device` if that was asked for. `step_limits` are `[tolerance]` tables.
     `hook_files` are those of `suite_hooks` that answer for the case.
-    `formats_are_unknown` where only the toolchain's own file can say which of `formats` it takes.
     """
 
     platform: str
+    chip: Chip
     device: str | None
     needs_device: bool
     host: str | None
     formats: tuple[str, ...]
-    formats_are_unknown: bool
     stages: tuple[str, ...]
     tables: Mapping[str, Any]
     folder: Path
@@ -99,11 +98,11 @@ def of(case: Case, device: str | None, host: str | None, format: str | None) -> 
     stated = limit("fixed").min_snr_db
     return Subject(
         platform=platform,
+        chip=chip,
         device=device,
         needs_device=needs_device,
         host=host,
         formats=(format,) if format else _formats(case, chip, device),
-        formats_are_unknown=chip.file is not None,
         stages=tuple(stages),
         tables=tables,
         folder=folder,

@@ -119,7 +119,10 @@ def _run_stages(case: ModelCase, entering: Callable[[str], object]) -> CaseRun:
 
 
 def _classified(subject: Subject, case: ModelCase, ran: CaseRun, comparisons: list[Compared]) -> Outcome:
-    """The worst that happens stands for the model, and of equals the latest."""
+    """The worst that happens stands for the model.
+
+    Of equal faults that is the earliest, which may cause the others, and of equal passes the latest.
+    """
     found = [Outcome("unchecked", message="no two stages could be compared")]
     for stage in case.stages:
         if ran.status(stage) == "not-applicable":
@@ -135,7 +138,8 @@ def _classified(subject: Subject, case: ModelCase, ran: CaseRun, comparisons: li
     for stage_run in ran.in_order():
         versions |= stage_run.summary.versions
     pairs = tuple(f"{outcome.stage} against {outcome.reference}" for outcome in found if outcome.reference)
-    worst = max(reversed(found), key=lambda outcome: _SEVERITY.index(outcome.column))
+    candidates = [outcome for outcome in found if outcome.has_a_culprit] or found[::-1]
+    worst = max(candidates, key=lambda outcome: _SEVERITY.index(outcome.column))
     return dataclasses.replace(worst, compared=pairs, versions=versions)
 
 

@@ -240,6 +240,14 @@ def test_a_boards_fault_is_not_mended_by_a_sweep_without_the_board(plant, sweep,
     assert sweep("--operators MAX_POOL_2D --count 1 --jobs 1 --known known.json", 0)["mended"] == []
 
 
+@pytest.mark.slow
+def test_a_simulators_fault_is_not_put_down_to_a_board_that_is_right(plant, sweep, project):
+    plant(LOST_ACTIVATION)
+    project.write("site/planted.py", chip(LOST_ACTIVATION).replace('stage == "hardware"', "False"))
+    (finding,) = sweep("--operators MAX_POOL_2D --count 4 --jobs 1 --shrink 1")["findings"]
+    assert (finding["stage"], finding["cause"]) == ("csim", "missing clamp")
+
+
 def test_a_warning_does_not_excuse_a_crash_and_words_in_brackets_tell_two_apart(plant, sweep):
     plant("""
         log = {"Tanh": "[E] the table failed at [1, 2]", "Erf": "[E] the pool failed at [3]"}[node.file_op]
