@@ -10,6 +10,7 @@ from pathlib import Path
 from regression.cli import flags
 from regression.core.errors import DataError, SettingsError
 from regression.core.result import Array
+from regression.formats.axes import squeezed
 from regression.formats.layouts import dram, files, ioinfo
 from regression.formats.layouts.files import TensorFormat
 
@@ -123,6 +124,6 @@ def _from_flags(arguments: argparse.Namespace, array: Array | None, layouts: lis
 
 def _samples(array: Array, tensor: TensorFormat) -> list[Array]:
     for shape in (array.shape, array.shape[1:]):
-        if array.size and files.squeezed(shape) == files.squeezed(tensor.shape):
+        if array.size and squeezed(shape) == squeezed(tensor.shape):
             return list(array.reshape(array.size // math.prod(tensor.shape), *tensor.shape))
     raise DataError(f"{tensor.name!r} has shape {list(tensor.shape)}; found {list(array.shape)}.")

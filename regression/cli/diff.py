@@ -13,7 +13,7 @@ from regression.core.compare import Rule
 from regression.core.errors import SettingsError, suggest
 from regression.formats import dumps
 from regression.formats.dumps.difference import ComparedTensor
-from regression.formats.dumps.sets import of_result
+from regression.formats.dumps.sets import Stored, of_result
 from regression.verdict import goldens
 
 _WHOLE_NUMBERS = ("max_steps", "top_k")
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if difference.passed and not incomplete else 1
 
 
-def _read(path: Path, arguments: argparse.Namespace) -> dict[str, dumps.Stored]:
+def _read(path: Path, arguments: argparse.Namespace) -> dict[str, Stored]:
     if not goldens.is_golden(path):
         return dumps.read(path, task_bits=arguments.task_bits)
     golden = goldens.read(path)

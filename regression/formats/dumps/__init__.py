@@ -4,7 +4,6 @@ from regression.formats.dumps.difference import diff
 from regression.formats.dumps.extraction import extract
 from regression.formats.dumps.pypto import read_pypto
 from regression.formats.dumps.saving import save
-from regression.formats.dumps.sets import Stored as Stored
 from regression.formats.dumps.sets import read
 
 __all__ = ["diff", "extract", "read", "read_pypto", "save"]

@@ -17,8 +17,7 @@ from regression.core.errors import DataError, SettingsError, suggest
 from regression.core.files import file_stem
 from regression.core.result import Array, Quantization, Result
 from regression.formats import numbers
-from regression.formats.axes import matching_axis, rearranged
-from regression.formats.axes import squeezed as squeezed
+from regression.formats.axes import matching_axis, rearranged, squeezed
 from regression.formats.layouts import dram
 
 FORMATS = ("npy", "text", "sequential", "dram", "float-npy", "float-text", "float-sequential")
