@@ -48,6 +48,7 @@ class Build:
         archive_follows_graph: bool = False,
         choices: Sequence[Mapping[str, Any]] = (),
         forces: Sequence[str] = (),
+        ignores_calibration_method: bool = False,
     ) -> None:
         variables = [tensor for tensor in graph.tensors.values() if tensor.data is None] if graph else []
         self.quantization = {tensor.name: tensor.quantization for tensor in variables if tensor.quantization}
@@ -87,6 +88,8 @@ class Build:
         """What `regression tune` tries first: tables of a `calibration_method` or keys of the chip."""
         self.forces = tuple(forces)
         """Which of "force_int16" and "force_float" keep a node on the device. Tuning uses the first."""
+        self.ignores_calibration_method = ignores_calibration_method
+        """A case that states that key is told so."""
 
     def lacks(self, what: str) -> NotApplicableError:
         return NotApplicableError(f"it needs {what}, which the build by {self.toolchain!r} does not offer")

@@ -128,6 +128,8 @@ def test_programs_that_cannot_be_checked_are_refused(tmp_path, network):
         regression.load(rare)
     with pytest.raises(SettingsError, match="Return those tensors from `forward`"):
         regression.load(network, outputs=["linear"])
+    with pytest.raises(SettingsError, match="Remove `provider`"):
+        regression.load(network, backends={"float": {"provider": "azure"}}).run("float", projects.samples())
     (tmp_path / "cut.pt2").write_bytes(network.read_bytes()[:900])
     with pytest.raises(ModelError, match="cut short"):
         regression.load(tmp_path / "cut.pt2")

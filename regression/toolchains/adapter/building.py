@@ -38,6 +38,7 @@ class Built:
     copy: dict[str, Any]
     made: BuildReport
     scales: dict[str, Quantization]
+    read_calibration_method: bool
 
     @property
     def artifacts(self) -> dict[str, Path]:
@@ -112,6 +113,7 @@ def offers(model: Model, sdk: Sdk) -> Build:
         calibrated=calibrates,
         choices=[choice.model_dump(exclude_none=True) for choice in choices] if calibrates else (),
         forces=about.forces if calibrates else (),
+        ignores_calibration_method=not found.read_calibration_method,
     )
 
 
@@ -129,12 +131,14 @@ def _build(model: Model, sdk: Sdk, layers_as_outputs: bool) -> Built:
     def make(folder: Path) -> list[str]:
         copy = copies.write(model, sdk.source or model.path, folder, layers_as_outputs=layers_as_outputs)
         copy |= forcing.job_fields(model)
-        made = BuildReport(compiled=copy["model"])
+        made, read_method = BuildReport(compiled=copy["model"]), False
         if "build" in about.functions:
             samples = write_stacks(model, folder / _SAMPLES) if calibrates else {}
-            made = _compile(sdk, _job(model, sdk, folder, copy) | {"calibration": samples}, folder)
+            made, read_method = _compile(
+                sdk, _job(model, sdk, folder, copy) | {"calibration": samples}, folder
+            )
             shutil.rmtree(folder / _SAMPLES, ignore_errors=True)
-        record = {"copy": copy, "made": made.model_dump()}
+        record = {"copy": copy, "made": made.model_dump(), "read_method": read_method}
         (folder / _RECORD).write_text(json.dumps(record, default=np.ndarray.tolist), encoding="utf-8")
         return workers.acquire(sdk).inspect().loaded
 
@@ -142,7 +146,7 @@ def _build(model: Model, sdk: Sdk, layers_as_outputs: bool) -> Built:
     folder = cached(model, "sdk", reads, make, sdk.limits["build"])
     record = json.loads((folder / _RECORD).read_bytes())
     made = BuildReport(**record["made"])
-    return Built(folder, about, record["copy"], made, _scales(sdk, made))
+    return Built(folder, about, record["copy"], made, _scales(sdk, made), record["read_method"])
 
 
 def _reads(model: Model, sdk: Sdk, about: About, layers_as_outputs: bool) -> Reads | None:
@@ -173,11 +177,13 @@ def _check(model: Model, sdk: Sdk, about: About) -> None:
             raise SettingsError(f"{model.platform} has no option {name!r}. {suggest(name, about.options)}")
 
 
-def _compile(sdk: Sdk, job: dict[str, Any], folder: Path) -> BuildReport:
+def _compile(sdk: Sdk, job: dict[str, Any], folder: Path) -> tuple[BuildReport, bool]:
+    """What the adapter made, and whether it read the calibration method."""
     worker, seconds = workers.acquire(sdk), foreign.seconds(sdk.limits["build"].build_timeout)
     with worker.guarded(), progress(f"building with {sdk.name}"):
         request = {"call": "build", "cwd": folder, "job": job, "log": _LOG if worker.about.errors else None}
-        returned = worker.exchange("build", seconds, request)["done"]
+        answer = worker.exchange("build", seconds, request)
+    returned = answer["done"]
     if worker.about.errors:
         _require_clean_log(sdk, worker.about, folder / _LOG)
     if not isinstance(returned, dict | None):
@@ -193,7 +199,8 @@ def _compile(sdk: Sdk, job: dict[str, Any], folder: Path) -> BuildReport:
         return path.relative_to(folder.resolve()).as_posix()
 
     artifacts = {name: kept(path) for name, path in made.artifacts.items()}
-    return made.model_copy(update={"compiled": made.compiled and kept(made.compiled), "artifacts": artifacts})
+    paths = {"compiled": made.compiled and kept(made.compiled), "artifacts": artifacts}
+    return made.model_copy(update=paths), answer["read_method"]
 
 
 def _require_clean_log(sdk: Sdk, about: About, log: Path) -> None:

@@ -210,8 +210,19 @@ def _forced(
     return [tensor for tensor in sources if tensor in reached]
 
 
+class _AdapterJob(SimpleNamespace):
+    """It notes whether the adapter has asked for the case's calibration method."""
+
+    read_method = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "calibration_method":
+            self.read_method = True
+        return super().__getattribute__(name)
+
+
 def _job(fields: dict[str, Any]) -> SimpleNamespace:
-    job = SimpleNamespace(capture=_capture, pixels=_pixels, **{key: {} for key in _FILLED}, **fields)
+    job = _AdapterJob(capture=_capture, pixels=_pixels, **{key: {} for key in _FILLED}, **fields)
     job.model, job.folder, job.base = (Path(fields[key]) for key in ("model", "folder", "base"))
     job.artifacts = {name: Path(path) for name, path in fields.get("artifacts", {}).items()}
     job.forced = functools.partial(_forced, job)
@@ -341,7 +352,7 @@ def _answer(adapter: dict[str, Any], file: Path, parent: Parent) -> None:
         with _capture(request["log"]) if request.get("log") else contextlib.nullcontext():
             done = function(job) if call == "build" else _run(function, job, parent, call == "hardware")
         os.chdir(os.sep)
-        parent.send({"done": done})
+        parent.send({"done": done, "read_method": job.read_method})
 
 
 def serve_on_board(parent: Parent) -> None:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from regression import frontends
 from regression.core import process
-from regression.core.errors import ModelError
+from regression.core.errors import ModelError, SettingsError
 from regression.core.feeding import Feeder, stacked
 from regression.core.ir import Tensor
 from regression.core.result import Batch, Result, Tensors
@@ -123,6 +123,8 @@ class _File:
 @contextlib.contextmanager
 def _open(stage: str, model: Model) -> Iterator[Runner]:
     settings = FloatRuntimeSettings.parse(model.settings(stage), f"[backends.{stage}]")
+    if model.interface.float_program and settings.provider not in (None, "CPUExecutionProvider"):
+        raise SettingsError(f"[backends.{stage}]: a PyTorch program runs on the CPU. Remove `provider`.")
     file = _File(model)
     runtime = frontends.open_runtime(
         model.float_path, file.shapes, threads=settings.threads, provider=settings.provider

@@ -90,17 +90,18 @@ def _check_samples(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
 def _check_calibration_method(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
     """Only the build can tell, since a quantised file may have left some tensors to calibrate."""
     key = "calibration_method"
-    if (
-        case.limits.states(key)
-        and case.model.description.quantized
-        and ran.build
-        and not ran.build.parameters
-    ):
+    if not (case.limits.states(key) and ran.build):
+        return
+    if case.model.description.quantized and not ran.build.parameters:
         text = f"`{key}` was not applied: the file is quantised already. Remove the key."
-        if case.limits.insists_on(key):
-            findings.fail(None, "load", text, absent=True)
-        else:
-            findings.warn(text)
+    elif ran.build.ignores_calibration_method:
+        text = f"`{key}` was not applied: the build by {ran.build.toolchain!r} never read it. Remove the key."
+    else:
+        return
+    if case.limits.insists_on(key):
+        findings.fail(None, "load", text, absent=True)
+    else:
+        findings.warn(text)
 
 
 def _gaps(case: ModelCase, ran: CaseRun, findings: Findings) -> Iterator[_Gap]:

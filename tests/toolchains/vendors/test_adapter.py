@@ -126,6 +126,15 @@ def test_the_tool_gets_static_shapes_and_its_own_environment(tmp_path):
     )
 
 
+def test_a_calibration_method_that_the_build_never_reads_fails(project):
+    project.case(text=f'calibration_method = "mse"\n{CHIP}')
+    project.write("mine.py", source(build="print(job.calibration_method)"))
+    project.run().assert_outcomes(passed=1)
+    project.write("mine.py", source())
+    project.run().assert_outcomes(failed=1)
+    assert "the build by 'mine' never read it" in project.failures()
+
+
 def test_the_one_worker_gets_the_variables_of_every_stage(tmp_path):
     text = source(run="job.details['seen'] = os.environ['A'] + os.environ['B']; yield y")
     tables = {"fixed": {"env": {"A": "a"}}, "csim": {"env": {"B": "b"}}}
