@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _show(path: Path) -> None:
     golden = goldens.read(path)
-    for title, table in (("hash", golden.hashes), ("version", golden.versions)):
+    for title, table in (("hash", golden.hashes), ("version", golden.versions), ("figure", golden.figures)):
         for key, value in table.items():
             print(f"{title} {key}: {value}")
     for stage, record in golden.stages.items():

@@ -18,7 +18,8 @@ def in_cell(entry: CaseEntry, stage: str) -> list[str]:
     repeated = {
         each["name"]
         for each in entry.get("measures", [])
-        if each["stage"] == stage and each.get("before") == each["value"] and each.get("reference") != "float"
+        if each["stage"] == stage and each.get("before") == each["value"]
+        if each.get("reference") not in ("float", "golden")
     }
     repeated |= {"map50", "agreement"} if stage == "float" else {"map50"}
     return [f"{name} {_number(value)}" for name, value in values.items() if name not in repeated][:_IN_A_CELL]

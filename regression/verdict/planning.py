@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,12 +34,11 @@ class Plan(NamedTuple):
     """The run of a case on one target."""
 
     stages: Sequence[str]
-    samples: Callable[[str], Sequence[int]] | None = None
+    samples: Sequence[int] | None = None
     """With these, just the `stages` run, on just these samples, and give only outputs.
 
     By default each stage runs after its reference, on the samples that the case allows, with its layers.
     """
-    layers: bool = True
 
 
 def targets(case: Case, options: RunOptions, chosen: str | None) -> list[RunTarget]:

@@ -130,8 +130,8 @@ class _CaseRunner:
         case, plan = self._case, self._plan
         with case.model.open(stage) as self._opened:
             runner = _StageRunner(case, stage, self._opened)
-            if plan.samples and not plan.layers:
-                return runner.outputs(plan.samples(stage))
+            if plan.samples is not None:
+                return runner.outputs(plan.samples)
             if stage == "float":
                 # Float layers are shown beside those of an integer stage, and never judged alone.
                 return runner.run_float(layers=list(plan.stages) != ["float"])

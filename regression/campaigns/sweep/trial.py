@@ -104,7 +104,7 @@ def _run_stages(case: ModelCase, entering: Callable[[str], object]) -> CaseRun:
     """`float` is left out where `fixed` follows its graph, since the two then differ by noise alone."""
 
     def run_outputs(*stages: str) -> CaseRun:
-        return running.run(case, Plan(stages, lambda stage: range(case.count), layers=False), entering)
+        return running.run(case, Plan(stages, range(case.count)), entering)
 
     ran = run_outputs(*case.stages)
     if ran.load_error:

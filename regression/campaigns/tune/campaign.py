@@ -191,9 +191,7 @@ class _Campaign:
         samples = after.stages["hardware"].samples[:2]
         with contextlib.suppress(OutOfTimeError):
             with until(self._deadline):
-                before = running.run(
-                    self._case, planning.Plan(("hardware",), lambda _: samples, layers=False)
-                )
+                before = running.run(self._case, planning.Plan(("hardware",), samples))
             if "hardware" in before.stages:
                 found = dataclasses.replace(found, costs_before=costs_of(before, "hardware"))
         return dataclasses.replace(found, costs_after=costs_of(after, "hardware"))

@@ -150,10 +150,10 @@ class Trials:
     def _run(self, case: ModelCase, samples: Sequence[int]) -> CaseRun:
         samples = tuple(samples)
         if samples not in self._floats:
-            floats = running.run(self.case, Plan(("float",), lambda _: samples, layers=False))
+            floats = running.run(self.case, Plan(("float",), samples))
             _raise_stop(floats)
             self._floats[samples] = floats.stages["float"]
-        ran = running.run(case, Plan((self.stage,), lambda _: samples, layers=False))
+        ran = running.run(case, Plan((self.stage,), samples))
         return dataclasses.replace(ran, stages={"float": self._floats[samples], **ran.stages})
 
     def _judged(self, case: ModelCase, tuning: Tuning, ran: CaseRun) -> Trial:
