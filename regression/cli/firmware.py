@@ -10,8 +10,7 @@ from regression.core.errors import SettingsError
 from regression.targets import boards, cpus
 from regression.targets.boards import agent
 from regression.targets.boards.device import settings_for
-from regression.targets.boards.microcontroller import BoardSite, PortingLayer
-from regression.toolchains.firmware.settings import firmware_board
+from regression.toolchains.standard.hardware import microcontroller
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,16 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     export.add_argument("--force", action="store_true", help="replace files that differ")
 
 
-def _port(device: boards.Device) -> PortingLayer:
-    microcontroller, table = firmware_board(device)
-    settings = table.parse(settings_for(device, {}), device.url)
-    return microcontroller(device, settings, BoardSite()).porting_layer()
-
-
 def run(arguments: argparse.Namespace) -> int:
     device, folder = boards.parse(arguments.device)[0], arguments.folder
-    port = _port(device)
-    content = agent.files(device, port, arguments.model, None)
+    chip = microcontroller(device, settings_for(device, {}), None)
+    port, content = chip.porting_layer(), agent.files(chip, arguments.model)
     # A model or a port that an earlier export left would be built into the firmware.
     present = [name for name in {*content, agent.MODEL_SOURCE} if (folder / name).exists()]
     differing = sorted(name for name in present if (folder / name).read_bytes() != content.get(name))

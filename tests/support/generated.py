@@ -11,9 +11,8 @@ from regression.targets import boards
 from regression.targets import native as toolchain
 from regression.targets.boards import generated
 from regression.targets.boards.device import settings_for
-from regression.targets.boards.microcontroller import BoardSite
-from regression.targets.boards.settings import FirmwareSettings
 from regression.toolchains.builtin.codegen import emit, integer
+from regression.toolchains.standard.hardware import microcontroller
 
 STRICT_FLAGS = ["-Wall", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 STRICT_GCC = {"compiler": "gcc", "flags": ["-O0", *STRICT_FLAGS]}
@@ -43,8 +42,7 @@ def wrong_in_csim(graph, inputs, folder, settings=None):
 def wrong_on_board(graph, inputs, folder, url=boards.DEFAULT, **settings):
     (device,) = boards.parse(url)
     program = program_of(graph, folder, "hardware")
-    chosen = FirmwareSettings.parse(settings_for(device, settings), url)
-    chip = boards.registered(device.scheme).microcontroller(device, chosen, BoardSite())
+    chip = microcontroller(device, settings_for(device, settings), None)
     with generated.running(program, chip) as runner:
         return wrong_nodes(graph, inputs, runner)
 

@@ -13,7 +13,6 @@ from regression.core import cache, templating
 from regression.core.errors import BuildError, SettingsError
 from regression.targets import cpus
 from regression.targets.boards import image, linking
-from regression.targets.boards.device import Device
 from regression.targets.boards.image import Image
 from regression.targets.boards.microcontroller import Microcontroller, PortingLayer
 from regression.targets.native.building import LinkError, Templates, Unit, include_flags
@@ -40,8 +39,9 @@ class RuntimeCode:
     flags: tuple[str, ...]
 
 
-def files(device: Device, port: PortingLayer, model: Path | None, overrides: Path | None) -> dict[str, bytes]:
+def files(chip: Microcontroller[Any], model: Path | None) -> dict[str, bytes]:
     """All that the agent needs on this board, by its name in one flat folder."""
+    port, overrides = chip.porting_layer(), chip.site.templates
     sources = {"agent.c": "runtime/agent.c", "system.c": "runtime/system.c"}
     sources[_TFLITE_MICRO_GLUE] = f"runtime/{_TFLITE_MICRO_GLUE}"
     sources |= {"startup.c" if name.endswith("startup.c") else "port.c": name for name in port.our_files}
@@ -55,7 +55,7 @@ def files(device: Device, port: PortingLayer, model: Path | None, overrides: Pat
             if known and header not in found:
                 pending.append((header, known[0]))
     script = linking.linker_script(port, Templates((), overrides), heap=True).read_text(encoding="utf-8")
-    found["link.ld"] = f"{script}\n{_mark(device, port)} = 1;\n".encode()
+    found["link.ld"] = f"{script}\n{_mark(chip)} = 1;\n".encode()
     if model:
         found[MODEL_SOURCE] = _model_source(model).read_bytes()
     return found | _for_cmake(found, port, overrides)
@@ -82,9 +82,9 @@ def _for_cmake(names: Collection[str], port: PortingLayer, overrides: Path | Non
     }
 
 
-def exported(device: Device, port: PortingLayer, model: Path | None, overrides: Path | None) -> Path:
+def exported(chip: Microcontroller[Any], model: Path | None) -> Path:
     """A folder of the cache that holds `files`."""
-    content = files(device, port, model, overrides)
+    content = files(chip, model)
     return cache.entry(
         "agent",
         cache.digest(content),
@@ -92,8 +92,8 @@ def exported(device: Device, port: PortingLayer, model: Path | None, overrides: 
     )
 
 
-def _mark(device: Device, port: PortingLayer) -> str:
-    return f"regression_for_{device.scheme}_{port.memory.ram_origin:x}"
+def _mark(chip: Microcontroller[Any]) -> str:
+    return f"regression_for_{chip.device.scheme}_{chip.porting_layer().memory.ram_origin:x}"
 
 
 def _model_source(model: Path) -> Path:
@@ -183,10 +183,11 @@ def _explained(error: LinkError) -> BuildError:
     return error
 
 
-def adopt(elf: Path, device: Device, port: PortingLayer) -> Image:
+def adopt(elf: Path, chip: Microcontroller[Any]) -> Image:
     """A firmware that the user has built around the agent."""
     from elftools.common.exceptions import ELFError
 
+    device = chip.device
     export = f"`regression firmware export FOLDER --device {device.url}`"
 
     def make(folder: Path) -> None:
@@ -199,12 +200,12 @@ def adopt(elf: Path, device: Device, port: PortingLayer) -> Image:
             raise BuildError(f"{elf} cannot be run. {error} Build it with the files of {export}.") from None
 
     found = image.load(cache.entry("firmware", cache.digest(elf), make))
-    families = [cpus.family_of(port.core)] if device.emulator else cpus.FAMILIES
+    families = [cpus.family_of(chip.porting_layer().core)] if device.emulator else cpus.FAMILIES
     if all(found.machine != each.elf_machine for each in families):
         raise SettingsError(
             f"{elf} is for another processor ({found.machine}) than that of {device.url}. "
             f"Build it with the files of {export}."
         )
-    if device.emulator and found.marks and _mark(device, port) not in found.marks:
+    if device.emulator and found.marks and _mark(chip) not in found.marks:
         raise SettingsError(f"{elf} was linked for another board. Build it with the files of {export}.")
     return found

@@ -43,9 +43,7 @@ def _build(target: RuntimeTarget, model: Model) -> Firmware:
     variables = _variables(target, model)
     paths, given = _Paths(variables, model.base), _given_file(settings.model, model, variables)
     if settings.elf is not None:
-        image = agent.adopt(
-            located("elf", settings.elf, variables, model.base, folder=False), chip.device, port
-        )
+        image = agent.adopt(located("elf", settings.elf, variables, model.base, folder=False), chip)
     else:
         names = [each for each in settings.libraries if not any(mark in each for mark in "./\\{")]
         libraries = paths.every("libraries", [each for each in settings.libraries if each not in names])
@@ -133,9 +131,7 @@ def _variables(target: RuntimeTarget, model: Model) -> dict[str, Any]:
     def exported() -> Path:
         # A file that the build step makes is not there yet, and is sent to the board instead.
         later = settings.model and "{{" in settings.model
-        return agent.exported(
-            device, port, None if later else _given_file(settings.model, model, shared), model.templates
-        )
+        return agent.exported(target.chip, None if later else _given_file(settings.model, model, shared))
 
     variables = shared | {
         "device": device.url,

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from regression.core.errors import SettingsError
 from regression.core.validation import Table
 from regression.model import Model
-from regression.targets import boards
 from regression.targets.boards import Device
 from regression.targets.boards.device import settings_for
 from regression.targets.boards.microcontroller import Microcontroller
-from regression.targets.boards.settings import FirmwareSettings
-from regression.toolchains.standard.hardware import HardwareSettings, site_of
+from regression.toolchains.standard.hardware import HardwareSettings, microcontroller
 from regression.toolchains.steps.settings import BuildStep
 
 # A board's own table adds to these, since a porting layer does not take the runtime's place.
@@ -59,35 +55,14 @@ class RuntimeTarget(NamedTuple):
     settings: RuntimeSettings
 
 
-def _table(device: Device, table: dict[str, Any]) -> dict[str, Any]:
-    merged = settings_for(device, table)
-    for key in _ADDED:
-        common, own = table.get(key), merged.get(key)
-        if isinstance(common, list) and isinstance(own, list) and own is not common:
-            merged[key] = common + own
-    return merged
-
-
-@functools.cache
-def _with_runtime_keys(board_table: type[Table]) -> type[RuntimeSettings]:
-    return cast("type[RuntimeSettings]", type("BoardAndRuntimeSettings", (RuntimeSettings, board_table), {}))
-
-
 def target(device: Device, model: Model) -> RuntimeTarget:
-    microcontroller, board_table = firmware_board(device)
-    table = _table(device, model.settings("hardware", expand=False))
-    settings = _with_runtime_keys(board_table).parse(table, f"[backends.hardware] for {device.url}")
-    # The porting layer's files are among the runtime's.
-    bare = settings.model_copy(update={"sources": [], "includes": []})
-    return RuntimeTarget(microcontroller(device, bare, site_of(device, model)), settings)
-
-
-def firmware_board(device: Device) -> tuple[type[Microcontroller[Any]], type[Table]]:
-    """The class of this kind of board, and that of its settings."""
-    board = boards.registered(device.scheme)
-    if board.microcontroller is None:
-        able = [f"{scheme}://" for scheme, kind in boards.every_kind().items() if kind.microcontroller]
-        raise SettingsError(
-            f"{device.url} runs no firmware of yours. These kinds of board do: {', '.join(able)}."
-        )
-    return board.microcontroller, board.settings or FirmwareSettings
+    table = model.settings("hardware", expand=False)
+    keys = settings_for(device, table)
+    for key in _ADDED:
+        common, own = table.get(key), keys.get(key)
+        if isinstance(common, list) and isinstance(own, list) and own is not common:
+            keys[key] = common + own
+    # The board is left no `sources`, since its porting layer's files are among the runtime's.
+    runtime = {key: keys.pop(key) for key in RuntimeSettings.model_fields if key in keys}
+    chip = microcontroller(device, keys, model)
+    return RuntimeTarget(chip, RuntimeSettings.parse(runtime, f"[backends.hardware] for {device.url}"))

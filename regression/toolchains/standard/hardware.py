@@ -57,21 +57,28 @@ def leased(model: Model, open_board: Opener, reset: Reset | None) -> Iterator[Ru
         yield pool.run
 
 
-def site_of(device: Device, model: Model) -> BoardSite:
-    sharing = Sharing.of(device, model.settings("hardware", expand=False))
-    return BoardSite(model.base, model.templates, model.host, sharing)
-
-
-def _microcontroller(device: Device, model: Model) -> Microcontroller[Any]:
+def microcontroller(device: Device, keys: Mapping[str, Any], model: Model | None) -> Microcontroller[Any]:
+    """The board at `device`, with `keys` as its settings, for a case's `model` or for none."""
     board = boards.registered(device.scheme)
-    assert board.microcontroller
-    # A board expands its own keys when it needs them, so a flash command's variables may be unset.
-    table = {
+    if board.microcontroller is None:
+        able = [f"{scheme}://" for scheme, kind in boards.every_kind().items() if kind.microcontroller]
+        raise SettingsError(
+            f"{device.url} runs no firmware of yours. These kinds of board do: {', '.join(able)}."
+        )
+    site, where = BoardSite(), device.url
+    if model:
+        sharing = Sharing.of(device, model.settings("hardware", expand=False))
+        site = BoardSite(model.base, model.templates, model.host, sharing)
+        where = f"[backends.hardware] for {device.url}"
+    return board.microcontroller(device, (board.settings or FirmwareSettings).parse(keys, where), site)
+
+
+def _keys(device: Device, model: Model) -> dict[str, Any]:
+    """A board expands its own keys when it needs them, so a flash command's variables may be unset."""
+    return {
         key: files.expand_all(value) if key in FirmwareSettings.model_fields else value
         for key, value in settings_for(device, model.settings("hardware", expand=False)).items()
     }
-    settings = (board.settings or FirmwareSettings).parse(table, f"[backends.hardware] for {device.url}")
-    return board.microcontroller(device, settings, site_of(device, model))
 
 
 def _has_port(chip: Microcontroller[Any]) -> bool:
@@ -115,7 +122,7 @@ def _open(stage: str, model: Model) -> AbstractContextManager[Runner]:
             lambda device: contract.opened_board(board, device, model),
             (lambda device: reset(device, model)) if reset else None,
         )
-    chips = {device: _microcontroller(device, model) for device in devices}
+    chips = {device: microcontroller(device, _keys(device, model), model) for device in devices}
     program = archives.program(model, stage)
     # Built before the lease, so that no board stands idle.
     images = {device: generated.build(program, chip) for device, chip in chips.items() if _has_port(chip)}
