@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -74,7 +75,8 @@ def _run(
 ) -> Outcome:
     """`entering` is told each stage before it runs. With `explain`, a mismatch is diagnosed."""
     made = models.make(recipe)
-    with tempfile.TemporaryDirectory() as folder:
+    # The pool removes this variable's folder, so a worker that is killed leaves nothing behind.
+    with tempfile.TemporaryDirectory(dir=os.environ["REGRESSION_WORKDIR"]) as folder:
         path = made.save(Path(folder))
         definition = Case(
             "sweep",

@@ -301,7 +301,8 @@ def test_a_sweep_that_does_not_finish_withdraws_the_report_and_leaves_a_usable_f
     sweep(line)
 
 
-def test_it_outlives_crashes_and_refusals_and_keeps_their_words_as_text(plant, sweep, project):
+def test_it_outlives_crashes_and_refusals_and_keeps_their_words_as_text(plant, sweep, project, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(scratch := project.pytester.mkdir("scratch")))
     plant("""
         if node.file_op == "Tanh": os.kill(os.getpid(), signal.SIGKILL)
         if node.file_op == "Sigmoid": raise regression.BuildError("acme:\\nerror: <b>no</b> table\\nbye")
@@ -312,6 +313,7 @@ def test_it_outlives_crashes_and_refusals_and_keeps_their_words_as_text(plant, s
         ("Sigmoid", "refused", "error: <b>no</b> table"),
     }
     assert summary["operators"]["Relu"]["outcomes"]["exact"]
+    assert not list(scratch.glob("*/model.onnx"))
     assert "&lt;b&gt;no" in (project.path / "out" / "index.html").read_text()
     assert main(["check", f"out/{summary['findings'][1]['case']}"]) == 1
 
