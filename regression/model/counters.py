@@ -16,6 +16,11 @@ class _Totals(NamedTuple):
     layers: Mapping[str, Mapping[str, Any]]
 
 
+def may_be_a_total(counter: str) -> bool:
+    """Whether its name leaves open how the figures of several batches combine."""
+    return not counter.endswith(("_per_sample", "_bytes"))
+
+
 class RunningCounters:
     """Layers' counters and `*_per_sample` are means. Any other may be a peak, so the largest stands."""
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import math
+import re
 import shutil
 import sys
 import uuid
@@ -153,9 +154,21 @@ def read(path: Path) -> Results:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"
         raise DataError(f"{path} is not the results.json of a run: {place}: {first['msg']}.") from None
-    for entry in content["cases"] if b"@" in raw else ():  # An earlier release stored passwords.
-        entry["device"] = masked(entry["device"])
+    for entry in content["cases"]:
+        _upgrade(entry)
     return cast(Results, content)
+
+
+def _upgrade(entry: CaseEntry) -> None:
+    """Version 0.1 stored a board's password, and kept two of a stage's fields among its details."""
+    if "@" in (entry["device"] or ""):
+        entry["device"] = masked(entry["device"])
+    for stage in entry["stages"].values():
+        details = stage.get("details", {})
+        if "bit-true" in details:
+            stage.setdefault("caveat", details["bit-true"])
+        if paired := re.fullmatch(r"(\d+) of (\d+)", details.get("layers paired", "")):
+            stage.setdefault("layers_paired", [int(paired[1]), int(paired[2])])
 
 
 def _strict(value: Any, key: str = "") -> Any:

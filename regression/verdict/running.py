@@ -18,7 +18,7 @@ from regression.core.errors import NotApplicableError, RegressionError, Settings
 from regression.core.progress import progress
 from regression.core.result import Array, Result, Tensors, TensorSpec
 from regression.core.trace import Trace, take
-from regression.model import contract
+from regression.model import contract, counters
 from regression.model.model import OpenStage
 from regression.samples.spool import Spool
 from regression.verdict import spread
@@ -283,8 +283,7 @@ class _StageRunner:
                 )
                 by_hook = result.origin.backend is None
                 covered = batch[: result.samples]
-                if by_hook and result.samples is not None and covered == batch and len(batches) > 1:
-                    # A hook that replays a recording starts it again, whatever batch it is asked for.
+                if len(batches) > 1 and self._needs_one_call(result, covers_batch=covered == batch):
                     return self._in_batches(samples, [samples], dumping=False)
                 collector.add(covered, result)
                 if with_layers and not by_hook:
@@ -293,6 +292,14 @@ class _StageRunner:
                 if len(covered) < len(batch):
                     break
         return collector.finish()
+
+    def _needs_one_call(self, result: Result, *, covers_batch: bool) -> bool:
+        backend = contract.backend(result.origin.backend)
+        if backend is None and result.samples is not None and covers_batch:
+            return True  # A hook that replays a recording starts it again, whatever batch it is asked for.
+        # A function counts for its own call alone, and a budget on a total is meant for all samples.
+        budgeted = self._case.limits.budgets(self._stage).keys() & result.counters.keys()
+        return (backend is None or backend.open is None) and any(map(counters.may_be_a_total, budgeted))
 
     def dump(self, inputs: Tensors, start: int = 0) -> Trace:
         result = self._opened.run(inputs, self._dump_level, start, layer_floats=False)

@@ -119,6 +119,19 @@ def test_fixed_runs_each_sample_once_with_or_without_a_hook(project, monkeypatch
     assert sum(counts) == SAMPLES
 
 
+def test_a_budget_on_a_hooks_total_is_held_over_all_samples(project, monkeypatch):
+    monkeypatch.setattr(running, "BATCH_BYTES", ONE_SAMPLE_A_BATCH)
+    project.case(text="budgets.csim.microjoules = 15", stages=["csim"])
+    project.hooks("""
+        def pytest_regression_infer(stage, model, inputs, dump_level):
+            if stage == "csim":
+                used = {"microjoules": 10 * len(inputs["x"])}
+                return regression.Result(fixed=model.execute(inputs, dump_level), counters=used)
+    """)
+    project.run().assert_outcomes(failed=1)
+    assert project.entry()["stages"]["csim"]["counters"]["microjoules"] == 10 * SAMPLES
+
+
 def test_a_hook_is_asked_for_the_outputs_of_all_samples_and_the_layers_of_the_first(project):
     project.case(stages=["csim"])
     project.hooks("""

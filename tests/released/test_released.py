@@ -98,6 +98,16 @@ def test_released_results_open_whole(tmp_path):
         }
 
 
+def test_released_results_keep_their_doubt_about_a_simulator(tmp_path):
+    results = json.loads((WRITTEN / "results.json").read_bytes())
+    passed = next(entry for entry in results["cases"] if entry["case"] == "small")
+    # As commit a5a3be4 wrote them for an adapter with a CAVEAT.
+    passed["stages"]["csim"]["details"] = {"bit-true": "it computes in float", "layers paired": "3 of 5"}
+    (tmp_path / "old.json").write_text(json.dumps(results))
+    assert main(["report", "merge", str(tmp_path / "old.json"), "--out", str(tmp_path)]) == 0
+    assert "not known to be bit-true, 3 of 5 layers paired" in (tmp_path / "summary.md").read_text()
+
+
 def test_a_released_history_opens_whole():
     stored = [json.loads(path.read_bytes()) for path in sorted(HISTORY.iterdir())]
     history = History(HISTORY)

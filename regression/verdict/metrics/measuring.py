@@ -139,7 +139,7 @@ class Measurer:
         if agreement and any(reading.reference == "float" for reading in readings.values()):
             if not failed and any(one.is_default and one.reading.name == "agreement" for one in margins):
                 self._check_varies(run, len(agreement.changes))
-            self._check_classes(run, agreement, tolerance)
+            self._check_losses(run, agreement, tolerance)
         if failed:
             return
         # With no task the SNR still judges the case, so only a drop beyond the limit is worth a word.
@@ -162,15 +162,20 @@ class Measurer:
         if self._case.settings.task and "agreement" in free:
             yield limits.default_agreement(free["agreement"], self._case.settings.task)
 
-    def _check_classes(self, run: StageRun, agreement: TaskAgreement, tolerance: Tolerance) -> None:
-        """A measure of the whole set hardly moves when a small class is lost, whatever its limit."""
+    def _check_losses(self, run: StageRun, agreement: TaskAgreement, tolerance: Tolerance) -> None:
+        """A measure of the whole set hardly moves when a small class or a few samples are lost."""
         task, least, stated = self._task, limits.LEAST_OF_A_CLASS, tolerance.metrics.get("agreement")
         if stated and stated.min is not None:
             least = min(least, stated.min)
         has_task = self._case.settings.task is not None
         if task is None or (not has_task and (tolerance.needs_labels or "accuracy" in tolerance.metrics)):
             return
-        sure, doubtful = [], []
+        sure = [
+            f"sample {sample} ({agreement.changes[sample].text})"
+            for sample, kept in agreement.by_sample.items()
+            if kept < least
+        ]
+        doubtful = []
         for index, lost in Counter(agreement.lost).most_common():
             had = agreement.had[index]
             text = f"{task.class_name(index)} ({lost:,} of float's {had:,} {task.things})"

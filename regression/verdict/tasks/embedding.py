@@ -15,6 +15,8 @@ from regression.verdict.tasks.task import AnswerChange, Answers, Task, TaskAgree
 # Rounding to 8 bits alone leaves a cosine of about 0.9999.
 _UNCHANGED_COSINE = 0.999
 _KEPT_VALUES = 128
+# Of the median length. A shorter vector, such as that of silence, may point anywhere after rounding.
+_LEAST_LENGTH = 0.1
 
 
 def _cosine(before: Array, after: Array) -> float:
@@ -44,7 +46,10 @@ class Embedding(Task):
             if cosines[sample] < _UNCHANGED_COSINE
         }
         text = f"the lowest cosine is {cosines[list(samples)].min():.3f}"
-        return TaskAgreement(value, interval, changes, text)
+        lengths = {sample: np.linalg.norm(before[sample].astype(np.float64)) for sample in samples}
+        shortest = _LEAST_LENGTH * np.median(list(lengths.values()))
+        by_sample = {sample: max(cosines[sample], 0) for sample in samples if lengths[sample] > shortest}
+        return TaskAgreement(value, interval, changes, text, by_sample=by_sample)
 
     def compact(self, answer: Array) -> Array:
         kept = answer[:: -(-len(answer) // _KEPT_VALUES)]

@@ -36,6 +36,8 @@ class TaskAgreement(NamedTuple):
     """By class, how many of the task's `things` the earlier answers have."""
     lost: Mapping[int, int] = {}
     """Likewise, how many of those the later answers lack."""
+    by_sample: Mapping[int, float] = {}
+    """Each sample's own agreement, for a task in which no sample is a close call."""
 
 
 class Scorer(Protocol):

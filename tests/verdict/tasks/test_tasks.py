@@ -198,6 +198,21 @@ def test_an_embedding_is_judged_by_its_cosine_after_pooling(project, noise, stat
     assert measured(project)["agreement"] == pytest.approx(cosines.mean())
 
 
+@pytest.mark.parametrize(
+    ("length", "text", "status"),
+    [(1, "", 1), (0.01, "", 0), (1, "tolerance.fixed.metrics.agreement.min = 0", 0)],
+)
+def test_one_ruined_embedding_in_a_hundred_fails(project, length, text, status):
+    vectors = np.random.default_rng(0).normal(size=(100, 1, 32))
+    vectors[70] *= length
+    changed = vectors.copy()
+    changed[70] = np.roll(vectors[70], 1)
+    passing_through(project, vectors, f'task = "embedding"\n{text}', changed)
+    assert project.run().ret == status
+    assert ("it loses sample 70 (cosine" in project.failures()) == bool(status)
+    assert measured(project)["agreement"] > 0.98
+
+
 def test_an_output_that_is_only_state_has_no_default_snr(project):
     nodes = [helper.make_node("Relu", ["x"], ["y"]), helper.make_node("Add", ["x", "h"], ["next"])]
     model = assemble(nodes, {"x": [1, 4], "h": [1, 4]}, {"y": [1, 4], "next": [1, 4]})
