@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from regression.core import templating
 from regression.core.progress import progress
 from regression.core.result import Array, Tensors
 from regression.formats.mlf.program import Buffer, Entry, Program
@@ -26,8 +25,6 @@ from regression.targets.native.building import Templates, Unit, include_flags, p
 _GUARD, _GUARD_BYTES = 0xE7, 16
 _ALIGNMENT = 16  # as regression_program.h promises
 _NUMBER = struct.Struct("<i")  # of the module, or of a broken guard
-# Last in the search path, so a compiler's own C library comes first where it has one.
-_LIBC = ("-idirafter", str(templating.BUILT_IN / "firmware" / "libc"))
 # No figure is about the agent's speed, and it should take as little of the user's flash and RAM as it can.
 _SMALL = (
     "-Os",
@@ -40,24 +37,26 @@ _SMALL = (
 def build(program: Program, chip: Microcontroller[Any]) -> Image:
     firmware = FirmwareBuild(chip, chip.settings.compiler, chip.settings.flags, hosted=False)
     port, templates = firmware.port, firmware.templates
+    # Last in the search path, so a compiler's own C library comes first where it has one.
+    libc = ("-idirafter", str(templates.root / "firmware" / "libc"))
     ported = [
-        Unit(path, (*templates.includes, *include_flags(port.includes), *_LIBC)) for path in port.sources
+        Unit(path, (*templates.includes, *include_flags(port.includes), *libc)) for path in port.sources
     ]
     own = [
-        templates.unit("firmware/runtime/agent.c", *_LIBC, *_SMALL),
-        *(templates.unit(f"firmware/{name}", *_LIBC) for name in port.our_files),
-        templates.library("firmware/libc/libc.c", *_LIBC),
-        Unit(_glue(program, templates), (*templates.includes, *_LIBC, *_SMALL)),
+        templates.unit("firmware/runtime/agent.c", *libc, *_SMALL),
+        *(templates.unit(f"firmware/{name}", *libc) for name in port.our_files),
+        templates.library("firmware/libc/libc.c", *libc),
+        Unit(_glue(program, templates), (*templates.includes, *libc, *_SMALL)),
     ]
 
     def link(objects: list[Path], folder: Path) -> None:
         # Our own files need no maths, and the `printf` in one of them would be taken for `rintf`.
         callers = objects[: len(ported)] + objects[len(ported) + len(own) :]
         maths = ["libm/single.c", "libm/double.c"] if firmware.is_zig else ["libm/single.c"]
-        firmware.link(firmware.toolchain.compile(templates.maths(maths, callers, *_LIBC)) + objects, folder)
+        firmware.link(firmware.toolchain.compile(templates.maths(maths, callers, *libc)) + objects, folder)
 
     # The program's data is last in RAM, so its overruns leave memory instead of hitting the firmware's.
-    return firmware.built([*ported, *own, *program_units(program, _LIBC)], link)
+    return firmware.built([*ported, *own, *program_units(program, libc)], link)
 
 
 def _glue(program: Program, templates: Templates) -> Path:

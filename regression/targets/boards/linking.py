@@ -33,9 +33,7 @@ class FirmwareBuild:
     def built(
         self, units: Sequence[Unit], link: Callable[[list[Path], Path], None], *libraries: str | Path
     ) -> image.Image:
-        return image.load(
-            self.toolchain.program(units, [*libraries, self._script, self.templates.digest], link)
-        )
+        return image.load(self.toolchain.program(units, [*libraries, self._script], link))
 
     def link(
         self, objects: Sequence[Path], folder: Path, *libraries: str | Path, stand_ins: Sequence[Path] = ()

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,7 @@ from regression.targets.native.compilers import Compiler, failure
 from regression.targets.native.targets import CompileTarget
 
 _PREBUILT = (".o", ".obj", ".a")
+_C_FOLDERS = ("csim", "firmware", "libm", "program")
 _READS = "reads.json"
 _FLOAT_ABI = "-mfloat-abi="
 _CPP = (".cc", ".cpp", ".cxx")
@@ -104,9 +106,9 @@ class TargetCompiler:
         return [objects[unit] for unit in units]
 
     def program(
-        self, units: Sequence[Unit], inputs: Sequence[object], link: Callable[[list[Path], Path], object]
+        self, units: Sequence[Unit], inputs: Sequence[str | Path], link: Callable[[list[Path], Path], object]
     ) -> Path:
-        """The folder that `link(objects, folder)` fills. `inputs` are its libraries, scripts and settings.
+        """The folder that `link(objects, folder)` fills. `inputs` are its libraries and scripts.
 
         It is one entry of the cache, so the objects are not looked at while their sources are unchanged. A
         library that is given by its name, or a file that a script names, may change unseen. Such a program
@@ -195,7 +197,7 @@ class TargetCompiler:
 @functools.cache
 def _ours() -> str:
     """A digest of our own C files and their templates, which no one edits during a run."""
-    return cache.digest([templating.BUILT_IN / name for name in ("csim", "firmware", "libm", "program")])
+    return cache.digest([templating.BUILT_IN / name for name in _C_FOLDERS])
 
 
 def include_flags(folders: Iterable[Path]) -> tuple[str, ...]:
@@ -208,17 +210,24 @@ def program_units(program: Program, flags: tuple[str, ...] = ()) -> list[Unit]:
 
 
 class Templates:
-    """Our files in some folders of `templates/`, with the user's overrides, of which `digest` is taken."""
+    """Our files in some folders of `templates/`, with the user's overrides."""
 
     def __init__(self, folders: Sequence[str], overrides: Path | None) -> None:
-        roots = [overrides.absolute(), templating.BUILT_IN] if overrides else [templating.BUILT_IN]
-        self.overrides = overrides
-        self.folders = [root / name for root in roots for name in folders if (root / name).is_dir()]
-        self.digest = cache.digest([folder for folder in self.folders if not dependencies.is_ours(folder)])
-        self.includes = include_flags([*self.folders, templating.BUILT_IN / "program"])
+        self.overrides, self.root = overrides, templating.BUILT_IN
+        theirs = {name: overrides / name for name in _C_FOLDERS if overrides and (overrides / name).is_dir()}
+
+        def overlay(root: Path) -> None:
+            for folder in [*(templating.BUILT_IN / name for name in _C_FOLDERS), *theirs.values()]:
+                shutil.copytree(folder, root / folder.name, ignore_dangling_symlinks=True, dirs_exist_ok=True)
+
+        if theirs:  # A compiler takes a header from beside its source first, whatever the search path.
+            self.root = cache.entry("templates", cache.digest(_ours(), theirs), overlay)
+        # Their own folders follow, for a path in an override that leads out of them.
+        self.folders = [*(self.root / name for name in folders), *map(Path.absolute, theirs.values())]
+        self.includes = include_flags([*self.folders, self.root / "program"])
 
     def unit(self, name: str, *flags: str) -> Unit:
-        return Unit(templating.find(name, self.overrides).absolute(), (*self.includes, *flags))
+        return Unit(self.root / name, (*self.includes, *flags))
 
     def library(self, name: str, *flags: str) -> Unit:
         """A part of the C library. With built-ins on, its functions would become calls to themselves."""

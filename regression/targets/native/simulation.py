@@ -100,9 +100,7 @@ def simulator(
         maths = toolchain.compile(ours.maths(["libm/single.c"], objects))
         toolchain.link([*objects, *maths], folder / "csim")
 
-    folder = toolchain.program(
-        [*program_units(program), ours.unit("csim/harness.c", "-O1")], [ours.digest], link
-    )
+    folder = toolchain.program([*program_units(program), ours.unit("csim/harness.c", "-O1")], [], link)
     ini = ours.rendered("csim/run.ini.j2", entries=program.entries, label=_label)
     with spawned([folder / "csim", ini], _SANITIZERS) as child:
         yield Simulator(program, child, chosen.timeout, compiler.version)

@@ -249,6 +249,11 @@ def test_a_firmware_template_can_be_overridden(chain, tmp_path):
     (tmp_path / name).write_text(templating.find(name).read_text().replace("0xC3", "0x11"))
     result = infer(chain, UNICORN, samples(1, programs.EARLY_RETURN), templates=tmp_path)
     assert set(result.fixed[Y.name][0]) == {0x11}
+    header = templating.find("firmware/startup.h").read_text()
+    (tmp_path / "firmware" / "startup.h").write_text(
+        header.replace("return (uint32_t)(", "return 77 | 0 * (")
+    )
+    assert infer(chain, UNICORN, samples(1), templates=tmp_path).counters["stack_bytes"] == 77
     (tmp_path / "firmware" / "main.c").touch()
     with pytest.raises(SettingsError, match=r"main\.c takes the place of no template"):
         infer(chain, UNICORN, samples(1), templates=tmp_path)
