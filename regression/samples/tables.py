@@ -22,6 +22,7 @@ _SEPARATORS = "\t;| ,"
 # The first lines show how a table is laid out, and the rest are held to that.
 _LEADING_LINES, _LEADING_CHARACTERS = 500, 100_000
 _PADDING = " \t\n\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\x1a"
+_EMPTY_CELLS = _PADDING + ",;|"
 _FLAGS = re.IGNORECASE | re.ASCII
 is_number = re.compile(
     r"[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", _FLAGS
@@ -90,7 +91,10 @@ def read(path: Path, wanted: Sequence[str | int] = ()) -> TextTable:
     above, numeric = _above_data(path, rows, wanted)
     width = len(numeric)
     headings = [row.cells for row in above if _is_heading(row, numeric)]
+    if not headings and above and _names_empty_columns(above[-1], rows[len(above)], separator):
+        headings = [above[-1].cells]
     names = headings[0] if headings else []
+    empty_cells = [""] * (len(names) - width)
     cells: list[str] = []
     data_lines = array.array("i")
     note: Row | None = None
@@ -102,18 +106,19 @@ def read(path: Path, wanted: Sequence[str | int] = ()) -> TextTable:
         elif note or len(row.cells) != width:
             raise _misfit(path, note or row, width)
         else:
-            cells += row.cells
+            cells += row.cells + empty_cells
             data_lines.append(row.line)
     if not cells:
         raise DataError(f"{path} holds no numbers.")
-    return TextTable(path, names, separator, width, cells, data_lines, bool(note) or len(above) > bool(names))
+    has_notes = bool(note) or len(above) > bool(names)
+    return TextTable(path, names, separator, len(names) or width, cells, data_lines, has_notes)
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(io.StringIO(text.replace("\N{MINUS SIGN}", "-"), newline=None), 1):
         content = _COMMENT.sub("", line) if "#" in line else line
-        if content.strip(_PADDING + ",;|"):
-            yield number, content.rstrip(_PADDING + ",;|")
+        if content.strip(_EMPTY_CELLS):
+            yield number, content.rstrip("\n")
 
 
 def _leading(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -128,6 +133,8 @@ def _leading(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    """Without the empty ones at the end."""
+    line = line.rstrip(_EMPTY_CELLS)
     if separator == " ":
         line = line.strip(_PADDING)
     (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
@@ -195,6 +202,13 @@ def _is_heading(row: Row, numeric: Sequence[bool]) -> bool:
     if len(row.cells) != len(numeric):
         return False
     return not any(map(is_number, row.cells)) or not any(map(_is_word, row.cells))
+
+
+def _names_empty_columns(row: Row, data: Row, separator: str) -> bool:
+    """Whether it is a heading whose last columns, such as "notes", have separators below and no values."""
+    empty = data.text[len(data.text.rstrip(_EMPTY_CELLS)) :].count(separator)
+    is_as_wide = separator != " " and len(row.cells) == len(data.cells) + empty
+    return is_as_wide and all(row.cells) and not any(map(is_number, row.cells))
 
 
 def _counts_columns(first: list[str], second: list[str]) -> bool:

@@ -102,8 +102,9 @@ def check_case(
         raise SettingsError(f"{case.name} cannot run: {reason}. Set it.")
     if not set(case.settings.stages) & set(options.stages):
         raise SettingsError(f"{case.name} has none of the selected stages. Select one of its own.")
-    hook = suite_hooks.load(suite_hooks.conftests_of(case))
-    in_vain = planning.asked_in_vain([case], options, device)
+    conftests = suite_hooks.conftests_of(case)
+    hook = suite_hooks.load(conftests)
+    unchecked = [*planning.asked_in_vain([case], options, device), *suite_hooks.left_to_pytest(conftests)]
     workspaces = {platform: Workspace() for platform in case.settings.platforms}
     for target in planning.targets(case, options, device):
         if target.refusal:
@@ -117,7 +118,7 @@ def check_case(
                     options,
                     hook=hook,
                     workspace=workspaces[target.platform],
-                    unchecked=[*target.unchecked, *in_vain],
+                    unchecked=[*target.unchecked, *unchecked],
                     command=command,
                 )
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import configparser
 import contextlib
 import importlib
@@ -139,6 +140,15 @@ def load(conftests: Sequence[Path], built_in: object = dispatch) -> Any:
     return guarded(hooks.standalone(built_in, plugins_in(conftests), installed_win=True))
 
 
+def left_to_pytest(conftests: Sequence[Path]) -> Iterator[str]:
+    """A sentence for each hook in a class. Only pytest runs the `pytest_configure` that registers one."""
+    for file in filter(Path.is_file, conftests):
+        classes = [node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.ClassDef)]
+        for plugin in classes:
+            if any(getattr(member, "name", "").startswith(hooks.PREFIX) for member in plugin.body):
+                yield f"The hooks of {plugin.name} in {file} were not called. Run pytest to apply them."
+
+
 def _import(file: Path) -> ModuleType:
     """pytest's own way: the folder above its outermost package comes first on the path."""
     base, packages = file.parent, list[str]()
@@ -148,9 +158,8 @@ def _import(file: Path) -> ModuleType:
     module = ModuleType(".".join([*packages, file.stem]))
     module.__file__, module.__package__ = str(file), ".".join(packages)
     sys.modules[module.__name__] = module
-    exec(
-        compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module)
-    )  # An import would leave a `__pycache__`.
+    # An import would leave a `__pycache__`.
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     return module
 
 

@@ -53,6 +53,21 @@ def test_a_skip_inside_a_hook_warns_and_fails_a_strict_check(project, capsys):
     assert main(["check", "cases/net", "--strict"]) == 1
 
 
+def test_a_hook_that_only_pytest_registers_fails_a_strict_check(project, capsys):
+    project.case(stages=["float", "fixed"])
+    project.hooks("""
+        class Simulator:
+            def pytest_regression_infer(self, stage):
+                raise regression.DeviceError("the simulator is broken")
+
+        def pytest_configure(config):
+            config.pluginmanager.register(Simulator())
+    """)
+    project.run().assert_outcomes(failed=1)
+    assert main(["check", "cases/net", "--strict"]) == 1
+    assert "The hooks of Simulator in" in capsys.readouterr().out
+
+
 def test_a_bare_model_belongs_to_no_suite(project):
     project.case()
     project.hooks(BROKEN)

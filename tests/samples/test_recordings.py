@@ -84,6 +84,8 @@ TABLES = {
     "pandas index": ",0,1,2\n" + lines(before=["$"]),
     "index": "index,ax,ay,az\n" + lines(before=["$"]),
     "a column of words": "ax,ay,az,status\n" + lines(after=["ok"]),
+    "an empty last column": "Time (ms),ax,ay,az,notes\n" + lines(before=["10$"], after=[""]),
+    "the same with tabs": "Time (ms)\tax\tay\taz\tnotes\n" + lines("\t", before=["10$"], after=[""]),
     "bars": lines(" | "),
     "spacer column": "ax,,ay,az\n" + re.sub(r"(?m)^([^,\n]+),", r"\1,,", lines()),
     "two logs joined": "ax,ay,az\n" + lines().replace("\n1,", "\nax,ay,az\n1,"),
