@@ -15,7 +15,7 @@ from regression.targets import cpus
 from regression.targets.boards import image, linking
 from regression.targets.boards.image import Image
 from regression.targets.boards.microcontroller import Microcontroller, PortingLayer
-from regression.targets.native.building import LinkError, Templates, Unit, include_flags
+from regression.targets.native.building import CompileUnit, LinkError, Templates, include_flags
 
 MODEL_SOURCE = "model_file.c"
 _TFLITE_MICRO_GLUE = "regression_tflite_micro.h"
@@ -123,7 +123,7 @@ def build(runtime: RuntimeCode, model: Path | None, chip: Microcontroller[Any]) 
     own = [templates.unit(f"firmware/{name}") for name in ("runtime/agent.c", *port.our_files)]
     own.append(templates.library("firmware/runtime/system.c"))
     if model:
-        own.append(Unit(_model_source(model)))
+        own.append(CompileUnit(_model_source(model)))
     if firmware.is_zig:  # With these, most runtimes link without waiting for zig to build musl.
         own.append(templates.library("firmware/libc/libc.c", "-DREGRESSION_REAL_LIBRARY"))
     includes = [*runtime.includes, *port.includes, *templates.folders]
@@ -142,28 +142,31 @@ def build(runtime: RuntimeCode, model: Path | None, chip: Microcontroller[Any]) 
         needed = templates.maths(["libm/double.c"], their_objects) if firmware.is_zig else []
         maths = firmware.toolchain.compile(_plain(needed))
         # The agent's reference to the reset is weak, and that takes nothing out of a library.
-        asking = [[f"-Wl,-u,{_RESET}"]] if names else []
-        for asked in (*asking, []):
-            try:
-                firmware.link(objects, folder, *asked, *grouped, stand_ins=maths)
-                break
-            except LinkError as error:
-                if _RESET not in error.missing or not asked:  # GNU's linker insists on what it is asked for.
-                    raise _explained(error) from None
+        asked = [f"-Wl,-u,{_RESET}"] if names else []
+        try:
+            firmware.link(objects, folder, *asked, *grouped, stand_ins=maths)
+        except LinkError as error:
+            if _RESET not in error.missing or not asked:
+                raise
+            # GNU's linker insists on what it is asked for.
+            firmware.link(objects, folder, *grouped, stand_ins=maths)
 
-    return firmware.built([*_plain(own), *theirs], link, *names)
+    try:
+        return firmware.built([*_plain(own), *theirs], link, *names)
+    except LinkError as error:
+        raise _explained(error) from None
 
 
-def _plain(units: Sequence[Unit]) -> list[Unit]:
+def _plain(units: Sequence[CompileUnit]) -> list[CompileUnit]:
     return [unit._replace(plain=True) for unit in units]
 
 
-def _shared_unit(path: Path, includes: Sequence[Path]) -> Unit:
+def _shared_unit(path: Path, includes: Sequence[Path]) -> CompileUnit:
     """Nothing in it tells which case named the file, so all cases share its object."""
     source, folders = path.parent.resolve() / path.name, [folder.resolve() for folder in includes]
     # `__FILE__` must not tell two checkouts apart.
     prefixes = [f"-ffile-prefix-map={folder}=." for folder in (source.parent, *folders)]
-    return Unit(source, (*include_flags(folders), *prefixes))
+    return CompileUnit(source, (*include_flags(folders), *prefixes))
 
 
 def _explained(error: LinkError) -> BuildError:

@@ -20,7 +20,7 @@ from regression.targets.boards.linking import FirmwareBuild
 from regression.targets.boards.microcontroller import Microcontroller
 from regression.targets.boards.session import AgentReply, AgentSession, Workload
 from regression.targets.native import records
-from regression.targets.native.building import Templates, Unit, include_flags, program_units
+from regression.targets.native.building import CompileUnit, Templates, include_flags, program_units
 
 _GUARD, _GUARD_BYTES = 0xE7, 16
 _ALIGNMENT = 16  # as regression_program.h promises
@@ -40,13 +40,14 @@ def build(program: Program, chip: Microcontroller[Any]) -> Image:
     # Last in the search path, so a compiler's own C library comes first where it has one.
     libc = ("-idirafter", str(templates.root / "firmware" / "libc"))
     ported = [
-        Unit(path, (*templates.includes, *include_flags(port.includes), *libc)) for path in port.sources
+        CompileUnit(path, (*templates.includes, *include_flags(port.includes), *libc))
+        for path in port.sources
     ]
     own = [
         templates.unit("firmware/runtime/agent.c", *libc, *_SMALL),
         *(templates.unit(f"firmware/{name}", *libc) for name in port.our_files),
         templates.library("firmware/libc/libc.c", *libc),
-        Unit(_glue(program, templates), (*templates.includes, *libc, *_SMALL)),
+        CompileUnit(_glue(program, templates), (*templates.includes, *libc, *_SMALL)),
     ]
 
     def link(objects: list[Path], folder: Path) -> None:

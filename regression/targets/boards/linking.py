@@ -13,7 +13,7 @@ from regression.targets import cpus
 from regression.targets.boards import image
 from regression.targets.boards.microcontroller import Microcontroller, PortingLayer
 from regression.targets.native import compilers, targets
-from regression.targets.native.building import LinkError, TargetCompiler, Templates, Unit
+from regression.targets.native.building import CompileUnit, LinkError, TargetCompiler, Templates
 
 _OVERFLOW = re.compile(r"region [`'](\w+)':? overflowed by (\d+) bytes")
 
@@ -31,7 +31,7 @@ class FirmwareBuild:
         self._script = self.port.linker_script or linker_script(self.port, self.templates, heap=hosted)
 
     def built(
-        self, units: Sequence[Unit], link: Callable[[list[Path], Path], None], *libraries: str | Path
+        self, units: Sequence[CompileUnit], link: Callable[[list[Path], Path], None], *libraries: str | Path
     ) -> image.Image:
         return image.load(self.toolchain.program(units, [*libraries, self._script], link))
 

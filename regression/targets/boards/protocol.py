@@ -37,7 +37,7 @@ PRINTED = struct.Struct("<I")
 COUNTER = struct.Struct("<32sI")
 
 
-class Kind(enum.IntEnum):
+class FrameKind(enum.IntEnum):
     DAMAGED = 0x00  # Never sent: what the decoder makes of noise or a bad checksum.
     PING = 0x01
     RUN = 0x02
@@ -87,7 +87,7 @@ def _decode(raw: bytes) -> Frame:
     body = raw.replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", _ESC)
     content, checksum = body[: -_CRC.size], body[-_CRC.size :]
     if len(content) < _HEAD.size or _CRC.pack(zlib.crc32(content)) != checksum:
-        return Frame(Kind.DAMAGED, 0, raw)
+        return Frame(FrameKind.DAMAGED, 0, raw)
     kind, sequence = _HEAD.unpack_from(content)
     return Frame(kind, sequence, content[_HEAD.size :])
 
@@ -102,7 +102,7 @@ class Channel:
         self._noise = b""
         self._sent_by = 0.0
 
-    def send(self, kind: Kind, payload: bytes = b"") -> int:
+    def send(self, kind: FrameKind, payload: bytes = b"") -> int:
         self._sequence += 1
         data = Frame(kind, self._sequence, payload).encode()
         self._sent_by = time.monotonic() + len(data) * self.link.seconds_per_byte
@@ -123,7 +123,7 @@ class Channel:
                 return None
             self._frames.extend(self._decoder.feed(data))
         frame = self._frames.popleft()
-        if frame.kind == Kind.DAMAGED:
+        if frame.kind == FrameKind.DAMAGED:
             self._noise = (self._noise + frame.payload)[-_NOISE_KEPT:]
         return frame
 
@@ -147,10 +147,10 @@ class Channel:
         deadline = time.monotonic() + seconds
         first = self._sequence + 1
         while time.monotonic() < deadline:
-            last = self.send(Kind.PING)
+            last = self.send(FrameKind.PING)
             again = min(deadline, time.monotonic() + QUIET_SECONDS)
             while frame := self.receive(again):
-                if frame.kind == Kind.IDENTITY and first <= frame.sequence <= last:
+                if frame.kind == FrameKind.IDENTITY and first <= frame.sequence <= last:
                     return frame.payload.removeprefix(IDENTITY.pack(VERSION))
                 if other:
                     other(frame)

@@ -151,9 +151,11 @@ class Connection:
 
 @contextlib.contextmanager
 def connect(driver: ModuleType, url: str, host: Host | str | None, /, **options: Any) -> Iterator[Connection]:
-    """`driver.DRIVER(**options)`, on `host` or else in a child of this process."""
-    far = Host.parse(host) if host and isinstance(host, str) else host or None
-    label = f"{url} on {far.destination}" if far and far is not host else url
+    """`driver.DRIVER(**options)`, on the board's `Host`, on a machine named in text, or in a child here."""
+    far, label = host if isinstance(host, Host) else None, url
+    if host and isinstance(host, str):
+        far = Host.parse(host)
+        label = f"{url} on {far.destination}"
     command = far.command() if far else [sys.executable, "-u", *BOOTSTRAP]
     try:
         connection = Connection(label, process.Child(command), remote=bool(far))

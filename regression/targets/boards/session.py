@@ -17,7 +17,7 @@ from regression.targets.boards import protocol
 from regression.targets.boards.errors import BoardHungError, ProcessorFaultError, TransportError
 from regression.targets.boards.image import Image
 from regression.targets.boards.microcontroller import Microcontroller
-from regression.targets.boards.protocol import MOST_TENSORS, QUIET_SECONDS, Channel, Frame, Kind
+from regression.targets.boards.protocol import MOST_TENSORS, QUIET_SECONDS, Channel, Frame, FrameKind
 
 _FRAME_BYTES = 32  # at most, around a frame's data
 _SECONDS_PER_CHECKED_BYTE = 1e-5  # at most, even at a reset clock of a few MHz
@@ -123,7 +123,7 @@ class AgentSession:
                 "has an agent that cannot show what was flashed", advice=" Export the agent and build again."
             )
         for name, address, size, crc in self.image.parts:
-            request = Kind.CHECK, protocol.CHECK.pack(address, size)
+            request = FrameKind.CHECK, protocol.CHECK.pack(address, size)
             try:
                 reply = self._ask([request], size * _SECONDS_PER_CHECKED_BYTE)
             except DeviceError as error:
@@ -137,7 +137,9 @@ class AgentSession:
 
     def _describe(self) -> int:
         """Learns the agent's flags and free RAM, and gives the CRC-32 of its model."""
-        flags, crc, self._free_ram = protocol.DESCRIPTION.unpack(self._ask([(Kind.DESCRIBE, b"")]).outputs)
+        flags, crc, self._free_ram = protocol.DESCRIPTION.unpack(
+            self._ask([(FrameKind.DESCRIBE, b"")]).outputs
+        )
         self._flags = _AgentFlag(flags)
         return int(crc)
 
@@ -172,7 +174,7 @@ class AgentSession:
             )
         sizes += [0] * (MOST_TENSORS - len(sizes))
         head = protocol.SET_UP.pack(len(workload.inputs), len(workload.outputs), *sizes, len(model))
-        self._ask([(Kind.SET_UP, head + model)])
+        self._ask([(FrameKind.SET_UP, head + model)])
         self._workload = workload
 
     def run(self, inputs: bytes, *, trace: bool, reset: bool = False, repeatable: bool = True) -> AgentReply:
@@ -181,8 +183,8 @@ class AgentSession:
         reply_bytes = sum(outputs) + _FRAME_BYTES * (len(layers) + 3)
         if trace:
             reply_bytes += sum(size for _, size in layers)
-        requests = [(Kind.RESET, b"")] if reset and self.can_reset else []
-        requests.append((Kind.RUN, bytes([trace]) + inputs))
+        requests = [(FrameKind.RESET, b"")] if reset and self.can_reset else []
+        requests.append((FrameKind.RUN, bytes([trace]) + inputs))
         return self._ask(requests, self._transfer_seconds(reply_bytes), repeatable=repeatable)
 
     def result(self, samples: int, fixed: Tensors, floats: Tensors | None = None) -> Result:
@@ -225,7 +227,7 @@ class AgentSession:
         return 2 * count * self._channel.link.seconds_per_byte  # At worst every byte is escaped.
 
     def _ask(
-        self, requests: Sequence[tuple[Kind, bytes]], more_seconds: float = 0, *, repeatable: bool = True
+        self, requests: Sequence[tuple[FrameKind, bytes]], more_seconds: float = 0, *, repeatable: bool = True
     ) -> AgentReply:
         """The last request's reply. After a loss, all are sent again."""
         seconds = self.chip.settings.timeout + self._transfer_seconds(len(requests[-1][1])) + more_seconds
@@ -250,7 +252,7 @@ class AgentSession:
             advice=" Check the cable and baud rate, and that the port drops no bytes.",
         )
 
-    def _exchange(self, kind: Kind, payload: bytes, seconds: float) -> AgentReply:
+    def _exchange(self, kind: FrameKind, payload: bytes, seconds: float) -> AgentReply:
         deadline, reply = time.monotonic() + seconds, AgentReply()
         started = suspect = False
         self._place = ""
@@ -259,24 +261,24 @@ class AgentSession:
             frame = self._channel.receive(deadline)
             if frame is None:
                 if suspect or not started or self._channel.inside_frame:
-                    self._channel.send(Kind.PING)
-            elif frame.kind == Kind.DAMAGED:
+                    self._channel.send(FrameKind.PING)
+            elif frame.kind == FrameKind.DAMAGED:
                 suspect = True  # Or only noise: if the reply turns out whole, it stands.
-            elif frame.kind == Kind.IDENTITY and frame.sequence > sequence:
+            elif frame.kind == FrameKind.IDENTITY and frame.sequence > sequence:
                 raise _LostFrameError  # The board is idle, so the request or the reply's end was lost.
-            elif frame.kind == Kind.IDENTITY and frame.sequence == 0 and started:
+            elif frame.kind == FrameKind.IDENTITY and frame.sequence == 0 and started:
                 raise self.failure("restarted during a run", advice=" Check its watchdog and power supply.")
-            elif frame.kind in (Kind.FAULT, Kind.PRINTED):
+            elif frame.kind in (FrameKind.FAULT, FrameKind.PRINTED):
                 self._hear(frame)
             elif frame.sequence == sequence:
                 started = True
-                if frame.kind == Kind.DONE:
+                if frame.kind == FrameKind.DONE:
                     return self._finished(reply, frame.payload)
-                if frame.kind == Kind.LAYER:
+                if frame.kind == FrameKind.LAYER:
                     reply.layers.append(self._layer(frame.payload))
-                elif frame.kind == Kind.COUNTERS:
+                elif frame.kind == FrameKind.COUNTERS:
                     reply.counters = _counters(frame.payload)
-                elif frame.kind == Kind.FAILED:
+                elif frame.kind == FrameKind.FAILED:
                     number, where = protocol.FAILED.unpack(frame.payload)
                     what, advice = _FAILURES[where]
                     raise self.failure(what.format(number), advice=advice)
@@ -286,7 +288,7 @@ class AgentSession:
             where = f", and was halted{self.image.place(pc)} at pc {pc:#010x}"
             for frame in unread:
                 self._hear(frame)
-                if frame.kind == Kind.LAYER:
+                if frame.kind == FrameKind.LAYER:
                     self._layer(frame.payload)
         elif not self._lossless and self._channel.identify(2 * QUIET_SECONDS):
             raise _LostFrameError
@@ -298,9 +300,9 @@ class AgentSession:
 
     def _hear(self, frame: Frame) -> None:
         """A frame that counts whatever its sequence number, which a fault may have overwritten."""
-        if frame.kind == Kind.PRINTED:
+        if frame.kind == FrameKind.PRINTED:
             self._printed = _last_words(frame.payload)
-        elif frame.kind == Kind.FAULT:
+        elif frame.kind == FrameKind.FAULT:
             status, *registers = protocol.FAULT.unpack(frame.payload)
             raise ProcessorFaultError(self.image.family.fault(status), *registers)
 

@@ -24,14 +24,13 @@ def _seconds(given: object) -> object:
     return math.inf if given == "none" else given
 
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=True), BeforeValidator(_seconds)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0, lt=1 << 32)]
 
 
 class FirmwareSettings(CompilerSettings):
     """The keys of every board that runs firmware."""
 
-    timeout: Seconds = 120
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=True), BeforeValidator(_seconds)] = 120
     """Seconds that one sample may take, or "none". On a real link, the transfer time is added."""
     flash_size: Size | None = None
     """Bytes, or like "512K". By default an emulator's own, and otherwise 1M."""

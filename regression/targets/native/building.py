@@ -51,7 +51,7 @@ class LinkError(BuildError):
         self.missing: list[str] = list(dict.fromkeys(_MISSING_SYMBOL.findall(log)))
 
 
-class Unit(NamedTuple):
+class CompileUnit(NamedTuple):
     """One file to compile. It is kept as an object while all that the compiler read for it is unchanged.
 
     A `plain` one is compiled without the user's dialect and warnings. Their other flags may choose an ABI.
@@ -92,7 +92,7 @@ class TargetCompiler:
         chosen = any(flag.startswith(_FLOAT_ABI) for flag in self.flags)
         return [flag for flag in self.target.machine if not (chosen and flag.startswith(_FLOAT_ABI))]
 
-    def compile(self, units: Sequence[Unit]) -> list[Path]:
+    def compile(self, units: Sequence[CompileUnit]) -> list[Path]:
         """An object for each unit, in order."""
         from concurrent.futures import ThreadPoolExecutor
 
@@ -106,7 +106,10 @@ class TargetCompiler:
         return [objects[unit] for unit in units]
 
     def program(
-        self, units: Sequence[Unit], inputs: Sequence[str | Path], link: Callable[[list[Path], Path], object]
+        self,
+        units: Sequence[CompileUnit],
+        inputs: Sequence[str | Path],
+        link: Callable[[list[Path], Path], object],
     ) -> Path:
         """The folder that `link(objects, folder)` fills. `inputs` are its libraries and scripts.
 
@@ -115,7 +118,7 @@ class TargetCompiler:
         is linked again every time.
         """
 
-        def make(folder: Path) -> dependencies.Reads | None:
+        def make(folder: Path) -> dependencies.CompilerReads | None:
             started, objects = time.time(), self.compile(units)
             link(objects, folder)
             compiled = [made for unit, made in zip(units, objects, strict=True) if made != unit.path]
@@ -162,12 +165,12 @@ class TargetCompiler:
         others = [pattern for name, pattern in _LANGUAGE_FLAGS.items() if name != language]
         return [flag for flag in self.flags if not any(pattern.match(flag) for pattern in others)]
 
-    def _key(self, unit: Unit) -> object:
+    def _key(self, unit: CompileUnit) -> object:
         # What the compiler read is recorded by path, so it says nothing of an equal file in another place.
         places = [unit.path, *dependencies.header_folders([*unit.flags, *self.flags], self._folder)]
         return [self.identity, unit, [str(path) for path in places]]
 
-    def _object(self, unit: Unit) -> Path:
+    def _object(self, unit: CompileUnit) -> Path:
         if unit.path.suffix in _PREBUILT:
             return unit.path
         language = "c++" if unit.path.suffix in _CPP else "c" if unit.path.suffix == ".c" else None
@@ -176,7 +179,7 @@ class TargetCompiler:
         ]
         options = [*self._machine, *self.target.compile, *_LANGUAGES[language], *unit.flags, *theirs]
 
-        def make(folder: Path) -> dependencies.Reads | None:
+        def make(folder: Path) -> dependencies.CompilerReads | None:
             started, listing = time.time(), folder / "unit.d"
             arguments: process.Arguments
             arguments = [*options, "-MD", "-MF", listing, "-c", unit.path, "-o", folder / "unit.o"]
@@ -204,9 +207,11 @@ def include_flags(folders: Iterable[Path]) -> tuple[str, ...]:
     return tuple(f"-I{folder.absolute()}" for folder in folders)
 
 
-def program_units(program: Program, flags: tuple[str, ...] = ()) -> list[Unit]:
+def program_units(program: Program, flags: tuple[str, ...] = ()) -> list[CompileUnit]:
     includes = include_flags([*program.includes, templating.BUILT_IN / "program"])
-    return [Unit(source.path.absolute(), (*includes, *flags, *source.flags)) for source in program.sources]
+    return [
+        CompileUnit(source.path.absolute(), (*includes, *flags, *source.flags)) for source in program.sources
+    ]
 
 
 class Templates:
@@ -226,14 +231,14 @@ class Templates:
         self.folders = [*(self.root / name for name in folders), *map(Path.absolute, theirs.values())]
         self.includes = include_flags([*self.folders, self.root / "program"])
 
-    def unit(self, name: str, *flags: str) -> Unit:
-        return Unit(self.root / name, (*self.includes, *flags))
+    def unit(self, name: str, *flags: str) -> CompileUnit:
+        return CompileUnit(self.root / name, (*self.includes, *flags))
 
-    def library(self, name: str, *flags: str) -> Unit:
+    def library(self, name: str, *flags: str) -> CompileUnit:
         """A part of the C library. With built-ins on, its functions would become calls to themselves."""
         return self.unit(name, *flags, "-fno-builtin")
 
-    def maths(self, names: Sequence[str], objects: Sequence[Path], *flags: str) -> list[Unit]:
+    def maths(self, names: Sequence[str], objects: Sequence[Path], *flags: str) -> list[CompileUnit]:
         """These parts of the maths library, or none if no object names anything that they might define."""
         units = [self.library(name, *flags) for name in names]
         words = {word for unit in units for word in _CALLED.findall(unit.path.read_bytes())}

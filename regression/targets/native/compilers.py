@@ -19,13 +19,13 @@ _TIME_LIMIT_SECONDS = 1800
 # A file this small is a wrapper script or a driver, and cheap to hash.
 _WRAPPER_BYTES = 1 << 18
 
-Family = Literal["zig", "gcc", "clang"]
+CompilerFamily = Literal["zig", "gcc", "clang"]
 
 
 @dataclass(frozen=True)
 class Compiler:
     path: Path
-    family: Family
+    family: CompilerFamily
     version: str
     identity: str
 

@@ -21,7 +21,7 @@ _LIBRARY_BY_NAME = re.compile(r"(?:^|,)(?:-l|--library=)")
 # A linker script that names more files, or an archive that holds only the paths of its members.
 _LINKER_READS = re.compile(rb"\bINCLUDE\b|\b(?:INPUT|GROUP|STARTUP)\s*\(|\A!<thin>")
 
-Reads = dict[str, list[str]]
+CompilerReads = dict[str, list[str]]
 """The `files` that were read, those of them `with_assembler_reads`, and the folders that were `searched`.
 
 `names` are the parts of each header's path. A new header can hide one only under these names.
@@ -75,7 +75,7 @@ def files_in_rule(rule: str, base: Path) -> list[Path]:
     return [base / re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 
-def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Path) -> Reads:
+def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Path) -> CompilerReads:
     """For a unit that read `files`, and looked for headers in `folders`."""
     names = {part for path in files for part in path.parts}
     theirs = [path for path in files if not path.is_relative_to(compilers_own) and path.is_file()]
@@ -94,17 +94,17 @@ def unit_reads(files: Sequence[Path], folders: Sequence[Path], compilers_own: Pa
     }
 
 
-def joined(units: Sequence[Reads]) -> Reads:
+def joined(units: Sequence[CompilerReads]) -> CompilerReads:
     """What was read for all of a program's units."""
     return {kind: sorted({name for unit in units for name in unit[kind]}) for kind in _KINDS}
 
 
-def if_unedited(reads: Reads, since: float) -> Reads | None:
+def if_unedited(reads: CompilerReads, since: float) -> CompilerReads | None:
     """None if a file changed during the work, which then cannot be told to be of either version."""
     return None if any(Path(name).stat().st_ctime > since for name in reads["files"]) else reads
 
 
-def present_state(reads: Reads) -> object:
+def present_state(reads: CompilerReads) -> object:
     """Equal at two moments only if the unit would be compiled from the same bytes at both."""
     if any(_holds(Path(name), _ASSEMBLER_READS) for name in reads["with_assembler_reads"]):
         return uuid.uuid4().hex

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regression.targets import cpus
-from regression.targets.native.compilers import Compiler, Family, library_flags
+from regression.targets.native.compilers import Compiler, CompilerFamily, library_flags
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ _SECTIONS = ("-ffunction-sections", "-fdata-sections", "-fno-unwind-tables")
 _EXACT_FLOATS = ("-ffp-contract=off", "-fno-math-errno")
 
 
-def host(family: Family) -> CompileTarget:
+def host(family: CompilerFamily) -> CompileTarget:
     arm = platform.machine().lower() in ("arm64", "aarch64")
     native = () if family == "zig" else ("-mcpu=native" if arm else "-march=native",)
     if family != "gcc" and "avx512f" in _this_cpu():

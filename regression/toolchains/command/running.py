@@ -124,15 +124,18 @@ class CommandStage:
             raise job.failure(f"exited with status 0, but {file.path} cannot be used. {error}") from None
 
     def _count(self, job: jobs.Job) -> None:
-        log = job.log
         for name, pattern in self._settings.counters.items():
-            matches = re.findall(pattern, log, re.MULTILINE)
-            found = dict((None, each) if isinstance(each, str) else each for each in matches)
+            matches = re.findall(pattern, job.log, re.MULTILINE)
+            # With one group there is no layer. Of several numbers for one thing, the last counts.
+            printed = dict((None, each) if isinstance(each, str) else each for each in matches)
             try:
-                for layer, number in (found or {None: ""}).items():
-                    self._counts[name, layer].append(float(number))
+                numbers = {layer: float(number) for layer, number in printed.items()}
             except ValueError:
-                raise job.failure(f"printed no number for the counter {name!r} ({pattern}).") from None
+                numbers = {}
+            if not numbers:
+                raise job.failure(f"printed no number for the counter {name!r} ({pattern}).")
+            for layer, number in numbers.items():
+                self._counts[name, layer].append(number)
 
     def _versions(self, variables: text.Variables) -> dict[str, str]:
         """The artifact's hash, and each of `versions`: a text, or the first line that a command prints."""

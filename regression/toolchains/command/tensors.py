@@ -47,7 +47,7 @@ class TensorFile:
 
 
 @dataclass(frozen=True)
-class Files:
+class SampleFiles:
     inputs: list[TensorFile]
     outputs: list[TensorFile]
     layers: list[TensorFile]
@@ -55,7 +55,7 @@ class Files:
 
 def plan(
     stage: str, model: Model, settings: CommandSettings, stored: Mapping[str, TensorFormat], with_layers: bool
-) -> Files:
+) -> SampleFiles:
     """Paths are relative to a sample's folder. `stored` holds the toolchain's own formats, if it has any."""
     scales = model.file_quantization if stored or stage == "float" else model.quantization
 
@@ -68,7 +68,7 @@ def plan(
         outputs = foreign.in_order(model.outputs, settings.output_order)
     inner = _layers(stage, model) if with_layers and settings.layer_file else []
     layer_format = settings.layer_format or settings.output_format
-    found = Files(
+    found = SampleFiles(
         _named(formats(inputs), settings.input_format, settings.input_file),
         _named(formats(outputs), settings.output_format, settings.output_file),
         _named(formats(inner), layer_format, settings.layer_file or ""),
@@ -127,7 +127,7 @@ def _named(tensors: Sequence[TensorFormat], form: str, pattern: str) -> list[Ten
     return named
 
 
-def _check_distinct(found: Files) -> None:
+def _check_distinct(found: SampleFiles) -> None:
     owners: dict[Path, str] = {}
     for each in found.inputs + found.outputs + found.layers:
         if each.path in owners:

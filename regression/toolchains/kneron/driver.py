@@ -102,7 +102,7 @@ class KneronDriver:
 
     def find(self, patient: bool = True) -> str:
         """Settle which dongle is meant, and return its chip."""
-        found, deadline = self.scan(), time.monotonic() + _ABSENT_SECONDS * patient
+        found, deadline = self.scan(), time.monotonic() + (_ABSENT_SECONDS if patient else 0)
         while not (found if self._port is None else self._port in found) and time.monotonic() < deadline:
             time.sleep(0.25)
             found = self.scan()

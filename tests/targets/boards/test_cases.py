@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from regression.core import templating
-from regression.targets.boards.protocol import Kind
+from regression.targets.boards.protocol import FrameKind
 from regression.targets.native.building import TargetCompiler
 from tests.support import projects
 from tests.support.bench import Bench
@@ -89,7 +89,7 @@ def test_with_no_layer_samples_a_board_sends_only_outputs(project, tmp_path):
     traced = []
 
     def listen(frame, raw):
-        if frame.kind == Kind.RUN:
+        if frame.kind == FrameKind.RUN:
             traced.append(frame.payload[0])
         return raw
 

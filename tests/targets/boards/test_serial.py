@@ -18,7 +18,7 @@ from regression.formats.mlf.program import Buffer
 from regression.graph.segments import POSITION
 from regression.targets.boards import linking
 from regression.targets.boards.microcontroller import PortingLayer
-from regression.targets.boards.protocol import Frame, Kind
+from regression.targets.boards.protocol import Frame, FrameKind
 from regression.targets.cpus.family import Memory
 from regression.targets.native.building import Templates
 from tests.support import programs, sshd
@@ -60,7 +60,7 @@ def once(kind, change, skip=0):
     runs, seen = set(), itertools.count()
 
     def spoil(frame, raw):
-        if frame.kind == Kind.RUN:
+        if frame.kind == FrameKind.RUN:
             runs.add(frame.sequence)
         return change(raw) if frame.kind == kind and frame.sequence in runs and next(seen) == skip else raw
 
@@ -100,7 +100,7 @@ def test_a_board_on_another_machine_is_flashed_run_and_reset_there(bench, tmp_pa
             bench.infer(other, samples(), host=host, flash_command=failing)
         with pytest.raises(DeviceError, match=r"(?s)time limit.*was reset and answers again"):
             bench.infer(other, samples(1, programs.HANG), host=host, timeout=0.5)
-        bench.spoil = once(Kind.DONE, flip)
+        bench.spoil = once(FrameKind.DONE, flip)
         result = bench.infer(other, samples(), 2, host=host)
         assert main(["doctor", "--device", bench.url, "--host", host]) == 0
         assert result.details["build"] in capsys.readouterr().out
@@ -165,7 +165,11 @@ def test_a_firmware_that_does_not_start_costs_only_its_case(bench, chain, tmp_pa
 
 @on_both
 def test_noise_costs_no_retry(bench, chain):
-    noise = b"Bootloader 2.1\r\n\x00\xff\xc0\xdb\xc0\xdb" + Frame(Kind.DONE, 5, bytes(80)).encode() + b"ready"
+    noise = (
+        b"Bootloader 2.1\r\n\x00\xff\xc0\xdb\xc0\xdb"
+        + Frame(FrameKind.DONE, 5, bytes(80)).encode()
+        + b"ready"
+    )
     bench.spoil = lambda frame, raw: noise + raw
     result = bench.infer(chain, samples(), 2)
     assert_right(result)
@@ -175,14 +179,14 @@ def test_noise_costs_no_retry(bench, chain):
 @pytest.mark.parametrize(
     ("bench", "kind", "change"),
     [
-        pytest.param("qemu", Kind.DONE, flip, marks=QEMU.marks),
-        pytest.param("qemu", Kind.RUN, flip, marks=QEMU.marks),
-        ("unicorn", Kind.LAYER, flip),
-        ("unicorn", Kind.LAYER, lambda raw: b""),
-        ("unicorn", Kind.RUN, flip),
-        ("unicorn", Kind.RUN, lambda raw: raw[:30]),
-        ("unicorn", Kind.RUN, lambda raw: b""),
-        ("unicorn", Kind.DONE, lambda raw: raw[:30]),
+        pytest.param("qemu", FrameKind.DONE, flip, marks=QEMU.marks),
+        pytest.param("qemu", FrameKind.RUN, flip, marks=QEMU.marks),
+        ("unicorn", FrameKind.LAYER, flip),
+        ("unicorn", FrameKind.LAYER, lambda raw: b""),
+        ("unicorn", FrameKind.RUN, flip),
+        ("unicorn", FrameKind.RUN, lambda raw: raw[:30]),
+        ("unicorn", FrameKind.RUN, lambda raw: b""),
+        ("unicorn", FrameKind.DONE, lambda raw: raw[:30]),
     ],
     indirect=["bench"],
 )
@@ -198,13 +202,13 @@ def test_a_board_is_not_pinged_while_its_request_is_on_the_wire(bench, chain):
 
     def at_600_baud(frame, raw):
         seen.append(frame.kind)
-        if frame.kind == Kind.RUN:
+        if frame.kind == FrameKind.RUN:
             time.sleep(len(raw) * 10 / 600 - 0.5)
         return raw
 
     bench.spoil = at_600_baud
     assert_right(bench.infer(chain, samples(1), baud=600), count=1)
-    assert Kind.PING not in seen[seen.index(Kind.RUN) :]
+    assert FrameKind.PING not in seen[seen.index(FrameKind.RUN) :]
 
 
 # A UART whose last 16 bytes leave only when more follow, or while the firmware waits for input.
@@ -243,18 +247,18 @@ def test_a_fault_report_leaves_the_uart_before_the_restart(bench, chain, tmp_pat
 
 def test_a_retried_sample_is_counted_once(bench, chain):
     clean = bench.infer(chain, samples()).counters
-    bench.spoil = once(Kind.DONE, lambda raw: b"")
+    bench.spoil = once(FrameKind.DONE, lambda raw: b"")
     assert bench.infer(chain, samples(), timeout=1).counters == {**clean, "retries": 1}
 
 
 def test_a_link_that_always_fails_is_an_error(bench, chain):
-    bench.spoil = lambda frame, raw: flip(raw) if frame.kind == Kind.LAYER else raw
+    bench.spoil = lambda frame, raw: flip(raw) if frame.kind == FrameKind.LAYER else raw
     with pytest.raises(DeviceError, match="each of 4 tries"):
         bench.infer(chain, samples(), retries=3)
 
 
 def test_a_restart_during_a_run_is_named(bench, chain):
-    bench.spoil = once(Kind.DONE, lambda raw: Frame(Kind.IDENTITY, 0, bytes(20)).encode())
+    bench.spoil = once(FrameKind.DONE, lambda raw: Frame(FrameKind.IDENTITY, 0, bytes(20)).encode())
     with pytest.raises(DeviceError, match="restarted during a run"):
         bench.infer(chain, samples())
 
@@ -381,7 +385,7 @@ def test_smaller_cores_build_and_run_on_a_cortex_m4(bench, chain, cpu, compiler)
 def test_a_sequence_starts_again_when_one_of_its_steps_is_lost(bench, tmp_path):
     body = "static char steps; *(char *)out[0] = steps = *(uint32_t *)in[0] ? steps + 1 : 1;"
     program = programs.mapping(tmp_path / "counting", body, [Buffer(POSITION, (), np.dtype("uint32"))])
-    bench.spoil = once(Kind.DONE, flip, skip=2)
+    bench.spoil = once(FrameKind.DONE, flip, skip=2)
     with opened(program, bench.url, streaming=True, **bench.settings) as run:
         run(Batch({POSITION: np.arange(2, dtype=np.uint32)}))
         result = run(Batch({POSITION: np.arange(2, 4, dtype=np.uint32)}, start=2))

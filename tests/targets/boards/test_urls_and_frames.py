@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from regression.core.errors import SettingsError
 from regression.targets import boards
 from regression.targets.boards.device import settings_for
-from regression.targets.boards.protocol import Decoder, Frame, Kind
+from regression.targets.boards.protocol import Decoder, Frame, FrameKind
 
 
 def test_a_pool_with_options():
@@ -46,7 +46,7 @@ def test_which_boards_take_which_files():
 def test_a_frame_byte_by_byte():
     checksum = zlib.crc32(bytes.fromhex("02 07000000 c0db")).to_bytes(4, "little")
     expected = bytes.fromhex("c0 02 07000000 dbdc dbdd") + checksum + b"\xc0"
-    assert Frame(Kind.RUN, 7, b"\xc0\xdb").encode() == expected
+    assert Frame(FrameKind.RUN, 7, b"\xc0\xdb").encode() == expected
 
 
 PAYLOADS = st.lists(st.sampled_from(b"\xc0\xdb\xdc\xdd\x00a"), max_size=20).map(bytes)
@@ -55,14 +55,14 @@ PAYLOADS = st.lists(st.sampled_from(b"\xc0\xdb\xdc\xdd\x00a"), max_size=20).map(
 @settings(derandomize=True, deadline=None, database=None)
 @given(noise=PAYLOADS, payload=PAYLOADS, step=st.integers(1, 9))
 def test_a_frame_survives_noise_and_any_cutting(noise, payload, step):
-    frame, decoder = Frame(Kind.DONE, 0xC0DB, payload), Decoder()
+    frame, decoder = Frame(FrameKind.DONE, 0xC0DB, payload), Decoder()
     stream = noise + frame.encode()
     found = [each for at in range(0, len(stream), step) for each in decoder.feed(stream[at : at + step])]
-    assert [each for each in found if each.kind != Kind.DAMAGED] == [frame]
+    assert [each for each in found if each.kind != FrameKind.DAMAGED] == [frame]
 
 
 def test_no_flipped_bit_goes_unnoticed():
-    raw = Frame(Kind.DONE, 1, b"\xc0\xdb tensor").encode()
+    raw = Frame(FrameKind.DONE, 1, b"\xc0\xdb tensor").encode()
     for bit in range(8 * len(raw)):
         spoilt = (int.from_bytes(raw) ^ 1 << bit).to_bytes(len(raw))
-        assert all(frame.kind == Kind.DAMAGED for frame in Decoder().feed(spoilt))
+        assert all(frame.kind == FrameKind.DAMAGED for frame in Decoder().feed(spoilt))

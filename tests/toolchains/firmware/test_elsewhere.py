@@ -10,7 +10,7 @@ import pytest
 
 from regression.cli import main
 from regression.core.errors import BuildError, DeviceError, SettingsError
-from regression.targets.boards.protocol import Kind
+from regression.targets.boards.protocol import FrameKind
 from tests.support.bench import Bench
 from tests.toolchains.firmware import runtimes
 from tests.toolchains.firmware.runtimes import M4, RISCV, VIRT, X, assert_doubled, board, doubler, run
@@ -199,9 +199,9 @@ def test_state_is_right_after_an_earlier_run_and_a_lost_reply(tmp_path, bench, r
     runs = []
 
     def lose_the_second_output(frame, raw):
-        if frame.kind == Kind.RUN:
+        if frame.kind == FrameKind.RUN:
             runs.append(frame.sequence)
-        return b"" if frame.kind == Kind.DONE and runs[1:2] == [frame.sequence] else raw
+        return b"" if frame.kind == FrameKind.DONE and runs[1:2] == [frame.sequence] else raw
 
     bench.spoil = lose_the_second_output
     result = run(tmp_path, table, bench.url, state=state)
