@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stage", help="which of a golden's stages to read (default: its last)")
     parser.add_argument("--require-all", action="store_true", help="fail if any name has no partner")
     limits = parser.add_argument_group("tolerances, as in a case (default: exact)")
-    for key in Rule.model_fields:
+    for key in Rule.defaults:
         flag, text = f"--{key.replace('_', '-')}", f"the tolerance `{key}`"
         if key == "exact":
             limits.add_argument(flag, action="store_const", const=True, help=f"{text} (the default)")
@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rule = Rule.parse({key: getattr(arguments, key) for key in Rule.model_fields}, "the tolerance options")
+    rule = Rule.parse({key: getattr(arguments, key) for key in Rule.defaults}, "the tolerance options")
     first, second = (_read(path, arguments) for path in (arguments.first, arguments.second))
     renamed = _name_map(arguments.map)
     two_files = all(path.is_file() and path.suffix != ".npz" for path in (arguments.first, arguments.second))

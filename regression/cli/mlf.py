@@ -121,7 +121,7 @@ def _kernels(path: Path) -> dict[str, Any]:
     found = {}
     for node, table in _table(path, "kernels").items():
         settings = KernelSettings.parse(table if isinstance(table, dict) else {}, f"{path}: [kernels.{node}]")
-        found[node] = settings.model_dump(exclude_unset=True)
+        found[node] = settings.to_dict()
         for key in ("sources", "includes"):
             found[node][key] = [
                 files.resolve(each, path.absolute().parent) for each in getattr(settings, key)

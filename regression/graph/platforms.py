@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
-
 from regression.core.errors import suggest
-from regression.core.validation import Table
+from regression.core.validation import Before, Table, within
 from regression.graph.numerics import ROUNDINGS
 from regression.graph.traits import Trait, having
 
@@ -76,38 +74,37 @@ _BUILT_IN = {
 NAMES = tuple(_BUILT_IN)
 
 
+def _known_rules(given: object) -> object:
+    rules = {"default": given} if isinstance(given, str) else given
+    for key, rule in rules.items() if isinstance(rules, dict) else ():
+        if key not in ROUNDING_KEYS:
+            raise ValueError(f"{key!r} is no operator that rounds. {suggest(str(key), ROUNDING_KEYS)}")
+        if rule not in ROUNDINGS:
+            raise ValueError(f"{rule!r} is no rounding rule. {suggest(str(rule), ROUNDINGS)}")
+    return rules
+
+
 class PlatformChanges(Table):
     """A `[chips.NAME]` table: a base platform and what differs from it."""
 
     base: str = "int8"
     """The platform or other chip whose values the other keys start from."""
-    rounding: dict[str, str] = Field(default_factory=dict)
+    rounding: Annotated[dict[str, str], Before(_known_rules)] = {}
     """A rounding rule, or a table of them by operator, where `default` replaces all of the base's."""
-    accumulator_bits: Annotated[int, Field(ge=8, le=48)] | None = None
+    accumulator_bits: Annotated[int, within(8, 48)] | None = None
     """The width of a complete sum with its bias, from 8 to 48. By default it is 32, or 48 with 16-bit
     operands."""
     overflow: Overflow | None = None
     """What a sum that does not fit does. By default `fixed` fails if wrapping changes a code."""
-    weight_bits: Annotated[int, Field(ge=2, le=16)] | None = None
+    weight_bits: Annotated[int, within(2, 16)] | None = None
     """The width of the weights, from 2 to 16."""
     weight_rounding: WeightRounding | None = None
     """With `"balanced"`, a float layer's weights are rounded so that their errors cancel."""
 
-    @field_validator("rounding", mode="before")
-    @classmethod
-    def _known_rules(cls, given: object) -> object:
-        rules = {"default": given} if isinstance(given, str) else given
-        for key, rule in rules.items() if isinstance(rules, dict) else ():
-            if key not in ROUNDING_KEYS:
-                raise ValueError(f"{key!r} is no operator that rounds. {suggest(str(key), ROUNDING_KEYS)}")
-            if rule not in ROUNDINGS:
-                raise ValueError(f"{rule!r} is no rounding rule. {suggest(str(rule), ROUNDINGS)}")
-        return rules
-
     def applied(self, name: str, base: Platform) -> Platform:
         inherited = {} if "default" in self.rounding else base.rounding
         keys = {"accumulator_bits", "overflow", "weight_bits", "weight_rounding"}
-        stated = self.model_dump(include=keys, exclude_none=True)
+        stated = self.to_dict(keys)
         return dataclasses.replace(base, name=name, rounding={**inherited, **self.rounding}, **stated)
 
 

@@ -52,7 +52,7 @@ def resolve(name: str, tables: Mapping[str, ChipTable], derived: tuple[str, ...]
     if name in derived:
         raise SettingsError(f"[chips.{name}] is its own base: {' -> '.join((*derived, name))}.")
     table = tables[name]
-    if built_in and (table.base == name or "base" not in table.model_fields_set):
+    if built_in and (table.base == name or not table.states("base")):
         base = built_in
     else:
         base = resolve(table.base, tables, (*derived, name))

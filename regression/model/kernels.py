@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from regression.core import templating
 from regression.core.errors import SettingsError
 from regression.core.ir import Graph, Node
-from regression.core.validation import Table
+from regression.core.validation import Table, matching, not_empty, within
 
 _HEADER = "regression_kernel.h"
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".S")
@@ -38,17 +36,17 @@ class UserCode:
 
 
 class KernelSettings(Table):
-    symbol: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    symbol: Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a C function")]
     """The function's name."""
-    sources: Annotated[list[str], Field(min_length=1)]
+    sources: Annotated[list[str], not_empty]
     """C, C++ or assembly files. They go into the archive with the headers beside them."""
-    includes: list[str] = Field(default=[])
+    includes: list[str] = []
     """Folders of headers, which go into the archive up to 64 MB."""
-    flags: list[str] = Field(default=[])
+    flags: list[str] = []
     """Compiler flags for these sources."""
-    scratch_bytes: Annotated[int, Field(ge=0, le=1 << 30)] = 0
+    scratch_bytes: Annotated[int, within(0, 1 << 30)] = 0
     """Working memory, which keeps nothing between calls."""
-    stages: Annotated[list[Literal["csim", "hardware"]], Field(min_length=1)] | None = None
+    stages: Annotated[list[Literal["csim", "hardware"]], not_empty] | None = None
     """`["csim"]` or `["hardware"]`, to keep the generated kernel in the other."""
 
 

@@ -104,7 +104,7 @@ class Model:
         """The case key of that name."""
         self.force_int16 = options.force_int16
         """The case key of that name."""
-        self.states_calibration_method = "calibration_method" in options.model_fields_set
+        self.states_calibration_method = options.states("calibration_method")
         """Whether the case chose the method. If it did not, a tool may keep its own default."""
         self.state = options.state or {}
         """For each input that is fed back, the output that feeds it."""
@@ -282,9 +282,7 @@ class Model:
             interface = Interface(path, None, {}, {}, takes_programs=lambda: self.description.format == "pt2")
             # `state = {}` names no tensor, so it holds for any file.
             state = None if options.state else options.state
-            options = options.model_copy(
-                update={"shapes": {}, "state": state, "force_float": [], "force_int16": [], "kernels": {}}
-            )
+            options = options.changed(shapes={}, state=state, force_float=[], force_int16=[], kernels={})
         return Model(
             interface,
             options,

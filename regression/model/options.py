@@ -6,11 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
-
-from regression.core.errors import suggest
 from regression.core.result import STAGES
-from regression.core.validation import Table
+from regression.core.validation import PositiveInt, Table, keys_from
 from regression.graph import platforms
 from regression.model.kernels import KernelSettings
 
@@ -23,7 +20,7 @@ class ChipTable(platforms.PlatformChanges):
 
     toolchain: str | None = None
     """An adapter's Python file, from the case's folder."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, Any] = {}
     """Settings for a vendor's toolchain or an adapter."""
     python: str | list[str] | None = None
     """The interpreter that has the SDK: a program, a path or a command."""
@@ -56,43 +53,36 @@ def backend_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in ("use", "versions")}
 
 
-def known_keys(table: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
-    for key in table:
-        if key not in known:
-            raise ValueError(f"unknown key {key!r}. {suggest(key, known)}")
+def _backend_table(table: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(table.get("use", ""), str):
+        raise ValueError("`use` takes the name of a backend")
+    versions = table.get("versions", {})
+    if not isinstance(versions, dict) or not all(isinstance(each, str | list) for each in versions.values()):
+        raise ValueError('`versions` takes texts by name, as in { cmsis_nn = "7.0" }')
     return table
 
 
+_BackendTable = Annotated[dict[str, Any], _backend_table]
+
+
 class ModelOptions(Table):
-    shapes: dict[str, list[Annotated[int, Field(gt=0)]]] = Field(default_factory=dict)
+    shapes: dict[str, list[PositiveInt]] = {}
     """The shape of each input that has dynamic dimensions. By default the samples settle it."""
     signature: str | None = None
     """Which signature of a TFLite file to run."""
-    outputs: list[str] = Field(default=[])
+    outputs: list[str] = []
     """Tensors of an ONNX or TFLite file at which the model ends, in place of its own outputs."""
     state: dict[str, str] | None = None
     """Each input that an output feeds at the next step. Even when empty, it makes the samples a sequence."""
-    force_float: list[str] = Field(default=[])
+    force_float: list[str] = []
     """Nodes that stay in float: on the CPU, or in the float type of a vendor's chip."""
-    force_int16: list[str] = Field(default=[])
+    force_int16: list[str] = []
     """Nodes that stay on the device with 16-bit weights and results."""
     calibration_method: Literal["minmax", "percentile", "mse"] = "minmax"
     """How a tensor's range is chosen from the calibration samples."""
-    chips: dict[str, ChipTable] = Field(default_factory=dict)
+    chips: dict[str, ChipTable] = {}
     """Platforms of your own, by name."""
-    kernels: dict[str, KernelSettings] = Field(default_factory=dict)
+    kernels: dict[str, KernelSettings] = {}
     """Your own C functions, by node or operator type."""
-    backends: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    backends: Annotated[dict[str, _BackendTable], keys_from(STAGES)] = {}
     """By stage, `use`, the settings of the backend that it names, and `versions` to record, by name."""
-
-    @field_validator("backends")
-    @classmethod
-    def _by_stage(cls, backends: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        if not all(isinstance(table.get("use", ""), str) for table in backends.values()):
-            raise ValueError("`use` takes the name of a backend")
-        for versions in (table.get("versions", {}) for table in backends.values()):
-            if not isinstance(versions, dict) or not all(
-                isinstance(each, str | list) for each in versions.values()
-            ):
-                raise ValueError('`versions` takes texts by name, as in { cmsis_nn = "7.0" }')
-        return known_keys(backends, STAGES)

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from pydantic import Field
 
 from regression.core import pairing
 from regression.core.errors import DataError, ModelError, NotApplicableError
@@ -24,7 +23,7 @@ from regression.model.contract import Backend, Runner
 class DumpSettings(Table):
     path: str
     """The file or folder of tensors that the device wrote."""
-    names: dict[str, str] = Field(default_factory=dict)
+    names: dict[str, str] = {}
     """The dump's name for each of the model's tensors, where the two differ."""
     channels_last: bool = False
     """Whether the dump's tensors of rank 4 have their channels last."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
-from pydantic import PositiveFloat
-
 from regression.core import pairing
 from regression.core.errors import DataError, SettingsError
 from regression.core.feeding import Feeder
 from regression.core.ir import Tensor
 from regression.core.result import Array, Batch, Result, TensorSpec
+from regression.core.validation import PositiveFloat
 from regression.formats.layouts import TensorFormat
 from regression.frontends import FilePort
 

@@ -45,7 +45,7 @@ def judge(case: ModelCase) -> outcome.Verdict:
     due = [one for one in expected if one.phase == "mlf"]
     if any(failure.phase == "build" for failure in findings.failures):
         # One build serves all stages, so a stage that is expected to have none has no archive either.
-        expected += [one.model_copy(update={"stage": None}) for one in expected if one.phase is None]
+        expected += [one.changed(stage=None) for one in expected if one.phase is None]
     return outcome.conclude(findings, case.options, expected, due)
 
 

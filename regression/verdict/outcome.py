@@ -105,7 +105,7 @@ def _excuse(failure: Failure, expected: Sequence[ExpectedFailure]) -> Caution | 
 def _on_its_device(expected: ExpectedFailure) -> ExpectedFailure:
     """A board's erratum excuses no stage that ran on the host."""
     on_board = expected.device and not expected.stage and expected.phase in (None, "run", "compare", "budget")
-    return expected.model_copy(update={"stage": "hardware"}) if on_board else expected
+    return expected.changed(stage="hardware") if on_board else expected
 
 
 def _covers(expected: ExpectedFailure, failure: Failure) -> bool:

@@ -24,7 +24,7 @@ def test_every_item_has_a_description(page):
 def test_the_reference_has_the_keys_of_all_that_is_registered(kind):
     page = (DOCS / "keys.md").read_text("utf-8")
     for name in registry.entries(kind):
-        keys = getattr(registry.load(kind, name, object).settings, "model_fields", ())
+        keys = getattr(registry.load(kind, name, object).settings, "defaults", ())
         assert [key for key in keys if f"- `{key}`: " not in page] == [], name
 
 

@@ -5,7 +5,17 @@ import json
 # Each is needed only to build, to read another kind of file, or to explain or record a change.
 HEAVY = [
     *("onnx", "onnxruntime", "tvm", "ai_edge_litert", "ml_dtypes", "ziglang", "unicorn", "elftools"),
-    *("PIL", "soundfile", "pygments.lexers.c_cpp", "urllib.request", "tomlkit", "tqdm", "psutil", "serial"),
+    *(
+        "PIL",
+        "soundfile",
+        "pygments.lexers.c_cpp",
+        "urllib.request",
+        "tomlkit",
+        "tqdm",
+        "psutil",
+        "serial",
+        "pydantic",
+    ),
     *("regression.cli", "regression.campaigns", "regression.formats.dumps", "regression.frontends.tflite"),
     *("regression.diagnose.pipeline", "regression.diagnose.explainers", "regression.diagnose.cutting"),
     *("regression.toolchains.builtin.codegen", "regression.toolchains.builtin.calibration"),

@@ -43,14 +43,14 @@ class Tuning:
         return tables
 
     def _case_keys(self, current: ModelOptions) -> dict[str, Any]:
-        chosen = {key: value for key, value in self.choices.items() if key not in ChipTable.model_fields}
+        chosen = {key: value for key, value in self.choices.items() if key not in ChipTable.defaults}
         keys = {key: value for key, value in chosen.items() if value != getattr(current, key, None)}
         if self.key and set(self.wide) != set(getattr(current, self.key)):
             keys[self.key] = list(self.wide)
         return keys
 
     def _chip_keys(self, current: Chip) -> dict[str, Any]:
-        chosen = {key: value for key, value in self.choices.items() if key in ChipTable.model_fields}
+        chosen = {key: value for key, value in self.choices.items() if key in ChipTable.defaults}
         # An option replaces that of the chip's base whole, even where it is a table.
         wanted = merged(current.options, chosen.pop("options", {}))
         keys = {

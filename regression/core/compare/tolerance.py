@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
-
-from regression.core.validation import Table
+from regression.core.validation import NonNegativeFloat, NonNegativeInt, PositiveInt, Table, within
 
 GOOD_SNR_DB = 15
 """The least SNR against float at which a quantised output counts as sound, where a case states none."""
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Bound = Annotated[float, Field(ge=0)]
+_Share = Annotated[float, within(0, 1)]
 _ACCURACY_KEYS = ("min_accuracy", "max_accuracy_drop")
 _RANK_KEYS = ("top_k", "min_top_k_agreement")
 
@@ -23,34 +20,32 @@ class Rule(Table):
 
     exact: bool | None = None
     """Every element is equal."""
-    max_steps: Annotated[int, Field(ge=0)] | None = None
+    max_steps: NonNegativeInt | None = None
     """No element is more than this many quantisation steps off. A float tensor must be equal."""
-    atol: _Bound | None = None
+    atol: NonNegativeFloat | None = None
     """Everywhere, `abs(actual - expected) <= atol + rtol * abs(expected)`."""
-    rtol: _Bound | None = None
+    rtol: NonNegativeFloat | None = None
     """The relative part of that limit."""
     min_snr_db: float | None = None
     """The least `10 log10(sum(expected²) / sum((actual - expected)²))`."""
-    min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    min_cosine: Annotated[float, within(-1, 1)] | None = None
     """The least cosine between the two."""
-    max_magnitude_error: _Bound | None = None
+    max_magnitude_error: NonNegativeFloat | None = None
     """Since a cosine ignores gain, the ratio of the norms is also within 1 ± this, by default 0.05."""
-    top_k: Annotated[int, Field(ge=1)] | None = None
+    top_k: PositiveInt | None = None
     """How many best classes must agree, along the last axis longer than 1. By default it is 1."""
     min_top_k_agreement: _Share | None = None
     """The share of decisions that must agree so. By default all must."""
 
-    @model_validator(mode="after")
-    def _checks_something(self) -> Self:
+    def check_together(self) -> None:
         if self.exact is False and not self.limits():
             raise ValueError("exact = false checks nothing. State a limit, such as max_steps = 1")
         if self.exact and len(self.limits()) > 1:
             raise ValueError("exact = true leaves no room for other limits on values. Keep one or the other")
-        return self
 
     def limits(self) -> dict[str, Any]:
         """The stated limits on values."""
-        stated = {key: getattr(self, key) for key in Rule.model_fields}
+        stated = {key: getattr(self, key) for key in Rule.defaults}
         return {key: value for key, value in stated.items() if value is not None and value is not False}
 
     @property
@@ -89,29 +84,24 @@ class MetricLimits(Table):
     """The least that it may be."""
     max: float | None = None
     """The most that it may be."""
-    max_drop: _Bound | None = None
+    max_drop: NonNegativeFloat | None = None
     """How far it may be below the reference's, on the same samples."""
-    max_rise: _Bound | None = None
+    max_rise: NonNegativeFloat | None = None
     """How far it may be above the reference's."""
 
-    @model_validator(mode="after")
-    def _checks_something(self) -> Self:
-        if not self.stated():
+    def check_together(self) -> None:
+        if not self.to_dict():
             raise ValueError("it limits nothing. State min, max, max_drop or max_rise")
-        return self
-
-    def stated(self) -> dict[str, float]:
-        return {key: value for key, value in self if value is not None}
 
 
 class Tolerance(OutputRule):
     """A `[tolerance.BOUNDARY]` table, with rules for single outputs or the layers."""
 
-    outputs: dict[str, OutputRule] = Field(default_factory=dict)
+    outputs: dict[str, OutputRule] = {}
     """Limits for one output or a slice of it, by name."""
     layers: Rule | None = None
     """Limits for the inner tensors."""
-    metrics: dict[str, MetricLimits] = Field(default_factory=dict)
+    metrics: dict[str, MetricLimits] = {}
     """Limits on the task's measures and your own, by name."""
 
     @classmethod
@@ -128,7 +118,7 @@ class Tolerance(OutputRule):
             rest["outputs"] |= table.outputs
             for name, stated_here in table.metrics.items():
                 earlier = rest["metrics"].get(name, stated_here)
-                rest["metrics"][name] = earlier.model_copy(update=stated_here.stated())
+                rest["metrics"][name] = earlier.changed(**stated_here.to_dict())
         return cls(**(limits or default.limits()), **rest)
 
     @property
@@ -136,15 +126,15 @@ class Tolerance(OutputRule):
         return any(each.limits_accuracy for each in (self, *self.outputs.values()))
 
     def without_value_limits(self) -> Tolerance:
-        return self.model_copy(update=dict.fromkeys(Rule.model_fields))
+        return self.changed(**Rule.defaults)
 
     def only_showing(self, names: Iterable[str]) -> Tolerance:
         """Of these outputs, those with no limits of their own pass at any SNR."""
         outputs = dict(self.outputs)
         for name in names:
             if self.for_output(name) is self:
-                outputs[name] = outputs.get(name, OutputRule()).model_copy(update={"min_snr_db": -math.inf})
-        return self.model_copy(update={"outputs": outputs})
+                outputs[name] = outputs.get(name, OutputRule()).changed(min_snr_db=-math.inf)
+        return self.changed(outputs=outputs)
 
     def for_output(self, name: str) -> Rule:
         own = self.outputs.get(name)

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
 from regression.core.errors import DataError, RegressionError, suggest
 from regression.core.result import Quantization
-from regression.core.validation import Table
+from regression.core.validation import PositiveFloat, PositiveInt, Table
 from regression.formats.axes import matching_axis
 from regression.formats.layouts import dram
 from regression.formats.layouts.files import TensorFormat
@@ -36,7 +35,7 @@ class IoInfo(NamedTuple):
 
 class _IoInfoEntry(Table):
     # `stride` is among the ignored keys: real files hold negative numbers there, wrapped to uint32.
-    model_config = ConfigDict(extra="ignore")
+    ignores_unknown_keys = True
 
     name: str = ""
     shape: list[PositiveInt]

@@ -5,27 +5,32 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field
-
 from regression.core.errors import DataError
+from regression.core.validation import Before, sized
 from regression.formats.mlf import dtypes
 from regression.formats.mlf.program import Buffer
 from regression.formats.mlf.schema import Record, Shape, Size, parse_json
 
-_Reference = Annotated[list[Size], Field(min_length=2, max_length=3)]
+_Reference = Annotated[list[Size], sized(2, 3)]
 
 
 class _GraphNode(Record):
     op: str
     name: str
     inputs: list[_Reference]
-    attrs: dict[str, Any] = Field(default_factory=dict)
+    attrs: dict[str, Any] = {}
+
+
+def _untagged(pair: object) -> object:
+    if not isinstance(pair, list) or len(pair) != 2:
+        raise ValueError("expected the name of a type, and then a list")
+    return pair[1]
 
 
 class _Attributes(Record):
-    shape: Annotated[tuple[str, list[Shape]], Field(strict=False)]
-    dltype: Annotated[tuple[str, list[str]], Field(strict=False)]
-    storage_id: Annotated[tuple[str, list[Size]], Field(strict=False)]
+    shape: Annotated[list[Shape], Before(_untagged)]
+    dltype: Annotated[list[str], Before(_untagged)]
+    storage_id: Annotated[list[Size], Before(_untagged)]
 
 
 class _GraphFile(Record):
@@ -70,7 +75,7 @@ def decode(content: bytes, name: str) -> ExecutorGraph:
 
 def _graph(file: _GraphFile) -> ExecutorGraph:
     rows = file.node_row_ptr
-    shapes, types, storage = file.attrs.shape[1], file.attrs.dltype[1], file.attrs.storage_id[1]
+    shapes, types, storage = file.attrs.shape, file.attrs.dltype, file.attrs.storage_id
     if len(rows) != len(file.nodes) + 1 or rows[0] or rows != sorted(set(rows)):
         raise DataError("node_row_ptr must rise from 0 and be one longer than nodes.")
     if not len(shapes) == len(types) == len(storage) == rows[-1]:

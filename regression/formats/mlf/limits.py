@@ -7,10 +7,8 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt
-
 from regression.core.errors import suggest
-from regression.core.validation import Table
+from regression.core.validation import NonNegativeFloat, NonNegativeInt, Table
 from regression.formats.mlf import csource, signature
 from regression.formats.mlf.view import Contents, Module, Port
 

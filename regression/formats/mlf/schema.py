@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import json
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, AliasPath, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
-
-from regression.core.errors import DataError
+from regression.core.errors import DataError, SettingsError
+from regression.core.validation import Before, Table, sized, within
 
 DATE_FORMAT = "%Y-%m-%d %H:%M:%SZ"
 SIDECAR = "regression.json"
 NO_OPERATION = "__nop"
 """The function of a reshape whose result shares its input's storage."""
 
-Size = Annotated[int, Field(ge=0, lt=1 << 48)]
-Shape = Annotated[list[Size], Field(max_length=32)]
+Size = Annotated[int, within(0, (1 << 48) - 1)]
+Shape = Annotated[list[Size], sized(0, 32)]
 
 
 def parse_json(content: bytes, name: str) -> Any:
@@ -32,17 +32,17 @@ def dump_json(values: Any) -> bytes:
     return json.dumps(values, indent=2, sort_keys=True).encode() + b"\n"
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, defer_build=True, protected_namespaces=())
+class Record(Table):
+    ignores_unknown_keys = True
 
     @classmethod
-    def parse(cls, values: Any, name: str) -> Self:
+    def parse(cls, values: Any, where: str) -> Self:
+        if not isinstance(values, dict):
+            raise DataError(f"{where} is malformed: it holds no JSON object.")
         try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            first = error.errors()[0]
-            key = ".".join(map(str, first["loc"])) or "the top level"
-            raise DataError(f"{name} is malformed at {key!r:.200}: {first['msg']}.") from None
+            return super().parse(values, f"{where} is malformed")
+        except SettingsError as error:
+            raise DataError(f"{error!s:.500}") from None
 
 
 class PortSize(Record):
@@ -81,21 +81,41 @@ class Argument(Record):
     input_binding: str | None
 
 
+def _date(text: object) -> datetime:
+    date = datetime.fromisoformat(str(text))
+    if date.tzinfo is None:
+        raise ValueError("expected a time zone")
+    return date
+
+
+class Dependency(Record):
+    version_spec: str | None = None
+
+
 class ModuleFields(Record):
     model_name: str
-    export_datetime: AwareDatetime = Field(strict=False)
+    export_datetime: Annotated[datetime, Before(_date)]
     style: Literal["full-model", "operator"]
     target: dict[str, str] | list[str]
-    executors: list[str] = Field([], validation_alias=AliasChoices("executors", "runtimes"))
-    tvm_version: str | None = Field(
-        None, validation_alias=AliasPath("external_dependencies", 0, "version_spec")
-    )
+    executors: list[str] = []
+    runtimes: list[str] = []
+    """The executors' name in version 4."""
+    external_dependencies: list[Dependency] = []
+
+
+class Functions(Record):
+    main: list[Main]
+    """One for each device."""
+    operator_functions: list[Function]
+
+
+class ModelMemory(Record):
+    functions: Functions
+    sids: list[Storage] = []
 
 
 class FullModel(ModuleFields):
-    devices: list[Main] = Field(validation_alias=AliasPath("memory", "functions", "main"))
-    functions: list[Function] = Field(validation_alias=AliasPath("memory", "functions", "operator_functions"))
-    sids: list[Storage] = Field([], validation_alias=AliasPath("memory", "sids"))
+    memory: ModelMemory
 
 
 class Operators(ModuleFields):

@@ -32,7 +32,7 @@ def _module(module: Module) -> dict[str, Any]:
         name: {"dtype": data.dtype.name, "shape": data.shape, "size_bytes": data.nbytes}
         for name, data in module.parameters.items()
     }
-    described["sids"] = [each.model_dump(exclude_none=True) for each in module.sids]
+    described["sids"] = [each.to_dict() for each in module.sids]
     return described
 
 

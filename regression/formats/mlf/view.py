@@ -195,10 +195,10 @@ def _module(values: dict[str, Any], found: Files, code: Code, own: dict[str, sch
     return Module(
         name=fields.model_name,
         style=fields.style,
-        executors=tuple(fields.executors),
+        executors=tuple(fields.executors or fields.runtimes),
         targets=tuple(fields.target.values() if isinstance(fields.target, dict) else fields.target),
         exported=fields.export_datetime,
-        tvm_version=fields.tvm_version,
+        tvm_version=fields.external_dependencies[0].version_spec if fields.external_dependencies else None,
         files=found,
         code=code,
         own=own.get(fields.model_name),
@@ -220,11 +220,11 @@ def _operator_memory(operators: schema.Operators) -> dict[str, Any]:
 
 
 def _model_memory(model: schema.FullModel) -> dict[str, Any]:
-    devices = model.devices
+    devices = model.memory.functions.main
     return {
         "functions": {
             each.function_name: sum(device.workspace_size_bytes for device in each.workspace)
-            for each in model.functions
+            for each in model.memory.functions.operator_functions
         },
         "io_bytes": sum(each.io_size_bytes for each in devices),
         "workspace_bytes": sum(each.workspace_size_bytes for each in devices),
@@ -233,7 +233,7 @@ def _model_memory(model: schema.FullModel) -> dict[str, Any]:
         "outputs": {
             name: Port(name, p.dtype, p.size) for each in devices for name, p in each.outputs.items()
         },
-        "sids": tuple(model.sids),
+        "sids": tuple(model.memory.sids),
     }
 
 

@@ -9,11 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import Field
-
 from regression.core import registry
 from regression.core.errors import SettingsError
-from regression.core.validation import Table
+from regression.core.validation import NonNegativeFloat, NonNegativeInt, Table
 
 SHARING_KEYS = ("retries", "lease_timeout")
 _Settings = TypeVar("_Settings", bound=Table)
@@ -45,9 +43,9 @@ class Device:
 class Sharing(Table):
     """The keys that every kind of board takes."""
 
-    retries: int = Field(default=2, ge=0)
+    retries: NonNegativeInt = 2
     """Further tries after a transport fault. A mismatch is never retried."""
-    lease_timeout: float = Field(default=3600, ge=0)
+    lease_timeout: NonNegativeFloat = 3600
     """Seconds to wait for a board that is in use."""
 
     @classmethod

@@ -11,10 +11,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field
-
 from regression.core import process, text
 from regression.core.errors import DeviceError, SettingsError
+from regression.core.validation import PositiveFloat
 from regression.targets import cpus
 from regression.targets.boards.board import Board
 from regression.targets.boards.debugger import Debugger, GdbLostError, GdbRefusedError
@@ -36,9 +35,9 @@ _CHECK_MEMORY = "Check that `cpu` and the origins and sizes of flash and RAM are
 class GdbSettings(OwnBoardSettings):
     """The keys of a board behind a GDB server."""
 
-    server_command: list[str] = Field(default=[])
+    server_command: list[str] = []
     """Starts the server, if you do not. It may use `{{ port }}` and `{{ probe }}`."""
-    server_timeout: float = Field(default=30, gt=0)
+    server_timeout: PositiveFloat = 30
     """Seconds for the server to start listening, and for each of its answers."""
     monitor_reset: str | None = None
     """The `monitor` command that resets and halts the core, or "" for none. By default it is found."""

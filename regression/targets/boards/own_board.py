@@ -5,17 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, Field
-
 from regression.core import files
 from regression.core.errors import SettingsError, suggest
+from regression.core.validation import PositiveFloat, within
 from regression.targets.boards.device import Device
 from regression.targets.boards.microcontroller import BoardSite, Microcontroller, PortingLayer
 from regression.targets.boards.settings import FirmwareSettings
 from regression.targets.cpus import CORES
 from regression.targets.cpus.family import Memory
 
-_Address = Annotated[int, Field(ge=0, lt=1 << 32)]
+_Address = Annotated[int, within(0, (1 << 32) - 1)]
 _MEMORY = Memory(
     flash_origin=0, flash_size=1 << 20, ram_origin=0x2000_0000, ram_size=256 << 10, stack_size=8 << 10
 )
@@ -30,11 +29,11 @@ def _core(name: str) -> str:
 class OwnBoardSettings(FirmwareSettings):
     """The keys that describe a user's board, however it is reached."""
 
-    cpu: Annotated[str, AfterValidator(_core)] = "cortex-m4"
+    cpu: Annotated[str, _core] = "cortex-m4"
     """The core: a Cortex-M from `cortex-m0` to `cortex-m85`, or `rv32imac`."""
-    sources: list[str] = Field(default=[])
+    sources: list[str] = []
     """The porting layer's C, C++ or assembly files."""
-    includes: list[str] = Field(default=[])
+    includes: list[str] = []
     """The porting layer's header folders."""
     linker_script: str | None = None
     """Your own, in place of the generated one."""
@@ -46,7 +45,7 @@ class OwnBoardSettings(FirmwareSettings):
     """For the generated linker script. By default 0x20000000."""
     probe: str = ""
     """The name of the debug probe, for commands. In a pool, give each board its own in its URL."""
-    command_timeout: float = Field(default=300, gt=0)
+    command_timeout: PositiveFloat = 300
     """Seconds for writing the image, or for a command that resets the board."""
     emulated: bool | None = None
     """False for silicon and true for an emulator. Reports show it."""

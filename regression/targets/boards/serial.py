@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pydantic import Field
-
 from regression.core import files, process
 from regression.core.errors import DeviceError, SettingsError
+from regression.core.validation import PositiveFloat, PositiveInt
 from regression.targets.boards import remote, serial_port, starting
 from regression.targets.boards.board import Board
 from regression.targets.boards.device import Device, Sharing
@@ -28,13 +27,13 @@ _BITS_PER_BYTE = 10
 class SerialSettings(OwnBoardSettings):
     """Commands may use `{elf}`, `{bin}`, `{port}` and `{probe}`."""
 
-    baud: int = Field(default=115200, gt=0)
+    baud: PositiveInt = 115200
     """The speed of the port, or of what lies behind the socket."""
-    flash_command: list[str] = Field(default=[])
+    flash_command: list[str] = []
     """Writes the image and restarts the board. Without it you flash by hand, and the error gives the file."""
-    reset_command: list[str] = Field(default=[])
+    reset_command: list[str] = []
     """Restarts the board. Without it a serial port's DTR is pulsed."""
-    ping_timeout: float = Field(default=5, gt=0)
+    ping_timeout: PositiveFloat = 5
     """Seconds for the board to answer, and for its port to return after a reset."""
 
 

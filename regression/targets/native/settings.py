@@ -1,21 +1,21 @@
 """The keys of `[backends.csim]`, and those that it shares with `[backends.hardware]`."""
 
-from pydantic import Field
+from typing import Annotated
 
-from regression.core.validation import Table
+from regression.core.validation import PositiveFloat, Table, not_empty
 
 
 class CompilerSettings(Table):
     """`compiler` is `zig`, or the name or path of a GCC or Clang. `flags` follow ours, so they win."""
 
-    compiler: str = Field(default="zig", min_length=1)
+    compiler: Annotated[str, not_empty] = "zig"
     """The bundled zig, or a GCC or Clang by name or path."""
-    flags: list[str] = Field(default=[])
+    flags: list[str] = []
     """Added after our own flags. Paths in them start at the case."""
 
 
 class SimulatorSettings(CompilerSettings):
     """`timeout` is in seconds per sample."""
 
-    timeout: float = Field(default=60, gt=0)
+    timeout: PositiveFloat = 60
     """Seconds that one sample may take."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -94,8 +95,8 @@ def offers(model: Model, sdk: Sdk) -> Build:
     # A quantised file defines its own arithmetic, so with no reference of the tool's it is held to ours.
     ours = model.description.quantized and "fixed" not in about.functions
     calibrates = _calibrates(model, sdk, about)
-    choices = [choice for choice in about.choices if not choice.targets or sdk.target in choice.targets]
-    hidden = () if about.layers == "as outputs" else set(about.functions) - set(about.layers)
+    choices = [choice for choice in about.CHOICES if not choice.targets or sdk.target in choice.targets]
+    hidden = () if about.LAYERS == "as outputs" else set(about.functions) - set(about.LAYERS)
     compiled = found.artifacts.get("compiled")
     size = {"compiled_bytes": compiled.stat().st_size} if compiled and compiled.is_file() else {}
     return AdapterBuild(
@@ -111,8 +112,10 @@ def offers(model: Model, sdk: Sdk) -> Build:
         approximate=made.approximate,
         cpu_nodes=made.cpu_nodes,
         calibrated=calibrates,
-        choices=[choice.model_dump(exclude_none=True) for choice in choices] if calibrates else (),
-        forces=about.forces if calibrates else (),
+        choices=[choice.to_dict(("calibration_method", "options")) for choice in choices]
+        if calibrates
+        else (),
+        forces=about.FORCES if calibrates else (),
         ignores_calibration_method=not found.read_calibration_method,
     )
 
@@ -138,7 +141,7 @@ def _build(model: Model, sdk: Sdk, layers_as_outputs: bool) -> Built:
                 sdk, _job(model, sdk, folder, copy) | {"calibration": samples}, folder
             )
             shutil.rmtree(folder / _SAMPLES, ignore_errors=True)
-        record = {"copy": copy, "made": made.model_dump(), "read_method": read_method}
+        record = {"copy": copy, "made": made.to_dict(), "read_method": read_method}
         (folder / _RECORD).write_text(json.dumps(record, default=np.ndarray.tolist), encoding="utf-8")
         return workers.acquire(sdk).inspect().loaded
 
@@ -169,22 +172,22 @@ def _calibrates(model: Model, sdk: Sdk, about: About) -> bool:
 def _check(model: Model, sdk: Sdk, about: About) -> None:
     if not about.functions:
         raise SettingsError(f"{sdk.file} is no adapter. Define `build`, `fixed`, `csim` or `hardware` in it.")
-    if about.takes:
-        require_kind(model, about.takes)
+    if about.TAKES:
+        require_kind(model, about.TAKES)
     forcing.check(model, about, _calibrates(model, sdk, about))
     for name in sdk.options:
-        if about.options is not None and name not in about.options:
-            raise SettingsError(f"{model.platform} has no option {name!r}. {suggest(name, about.options)}")
+        if about.OPTIONS is not None and name not in about.OPTIONS:
+            raise SettingsError(f"{model.platform} has no option {name!r}. {suggest(name, about.OPTIONS)}")
 
 
 def _compile(sdk: Sdk, job: dict[str, Any], folder: Path) -> tuple[BuildReport, bool]:
     """What the adapter made, and whether it read the calibration method."""
     worker, seconds = workers.acquire(sdk), foreign.seconds(sdk.limits["build"].build_timeout)
     with worker.guarded(), progress(f"building with {sdk.name}"):
-        request = {"call": "build", "cwd": folder, "job": job, "log": _LOG if worker.about.errors else None}
+        request = {"call": "build", "cwd": folder, "job": job, "log": _LOG if worker.about.ERRORS else None}
         answer = worker.exchange("build", seconds, request)
     returned = answer["done"]
-    if worker.about.errors:
+    if worker.about.ERRORS:
         _require_clean_log(sdk, worker.about, folder / _LOG)
     if not isinstance(returned, dict | None):
         raise SettingsError(f'`build` in {sdk.file} must return a dict, such as {{"compiled": "model.bin"}}.')
@@ -199,14 +202,14 @@ def _compile(sdk: Sdk, job: dict[str, Any], folder: Path) -> tuple[BuildReport, 
         return path.relative_to(folder.resolve()).as_posix()
 
     artifacts = {name: kept(path) for name, path in made.artifacts.items()}
-    paths = {"compiled": made.compiled and kept(made.compiled), "artifacts": artifacts}
-    return made.model_copy(update=paths), answer["read_method"]
+    compiled = made.compiled and kept(made.compiled)
+    return made.changed(compiled=compiled, artifacts=artifacts), answer["read_method"]
 
 
 def _require_clean_log(sdk: Sdk, about: About, log: Path) -> None:
     """A compiler may report an error, write a file that is wrong on the chip, and exit with 0."""
     lines = process.without_colour(log.read_text("utf-8", errors="replace")).splitlines()
-    if errors := [line for line in lines if any(pattern.search(line) for pattern in about.errors)]:
+    if errors := [line for line in lines if any(re.search(pattern, line) for pattern in about.ERRORS)]:
         shown = "".join(f"\n    {line[:400]}" for line in errors[:_ERRORS_SHOWN])
         count = "an error" if len(errors) == 1 else f"{len(errors)} errors"
         raise BuildError(

@@ -14,7 +14,7 @@ _KEYS = ("force_float", "force_int16")
 
 
 def check(model: Model, about: About, calibrates: bool) -> None:
-    forces = about.forces if calibrates else []
+    forces = about.FORCES if calibrates else []
     for key in _KEYS:
         if getattr(model, key) and key not in forces:
             other = f", or use `{forces[0]}`" if forces else ""

@@ -95,14 +95,14 @@ class _AdapterRun:
 
     def result(self, dump_level: int) -> Result:
         built, about = self.built, self.built.about
-        answer = self._answer(dump_level if self.stage in about.layers else 0)
+        answer = self._answer(dump_level if self.stage in about.LAYERS else 0)
         result = Result(floats={}, backend=self.sdk.name, counters=answer.counters, details=answer.details)
-        result.versions, result.caveat = about.versions | answer.versions, about.caveat
+        result.versions, result.caveat = about.versions | answer.versions, about.CAVEAT
         for name, values in answer.outputs.items():
             _store(result, name, values, self.scales.get(name))
         counted = built.made.layer_counters | answer.layer_counters
         names = built.made.names | {their: our for our, their in built.outputs_among(counted).items()}
-        if dump_level == 2 and about.layers == "as outputs" and built.shapes("layers"):
+        if dump_level == 2 and about.LAYERS == "as outputs" and built.shapes("layers"):
             self._add_second_build(answer.outputs, result)
         elif answer.layers and dump_level:
             names |= self._add_layers(answer.layers, result)

@@ -7,14 +7,12 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
-
-from pydantic import Field, PositiveFloat
+from typing import Annotated, Any, Literal
 
 from regression.core import cache, files
 from regression.core.errors import SettingsError, WrongKindError
 from regression.core.result import STAGES
-from regression.core.validation import Table
+from regression.core.validation import PositiveFloat, Table
 from regression.model import Model
 from regression.toolchains.foreign import Seconds
 from regression.toolchains.steps.folders import Folders
@@ -29,7 +27,7 @@ class AdapterSettings(Folders):
     """Seconds that one sample may take, or `"none"`."""
     build_timeout: Seconds = 3600
     """The same for the build."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = {}
     """Variables for the SDK's process."""
 
 
@@ -53,12 +51,19 @@ class Sdk:
     calibrates: bool = True
 
 
+def _compiles(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
+
+
 class Choice(Table):
     """Settings for `regression tune` to try."""
 
     calibration_method: str | None = None
     options: dict[str, Any] | None = None
-    targets: list[str] | None = Field(None, exclude=True)
+    targets: list[str] | None = None
     """The chips on which it is sound. By default it is all."""
 
 
@@ -69,27 +74,27 @@ class About(Table):
     versions: dict[str, str]
     fingerprint: str
     has_depends: bool
-    takes: Kind | list[Kind] | None = Field(None, alias="TAKES")
-    options: list[str] | None = Field(None, alias="OPTIONS")
-    layers: Literal["as outputs"] | list[str] = Field(list(STAGES), alias="LAYERS")
-    caveat: str | None = Field(None, alias="CAVEAT")
-    errors: list[re.Pattern[str]] = Field(default_factory=list, alias="ERRORS")
-    choices: list[Choice] = Field(default=[], alias="CHOICES")
-    forces: list[Literal["force_float", "force_int16"]] = Field(default=[], alias="FORCES")
+    TAKES: Kind | list[Kind] | None = None
+    OPTIONS: list[str] | None = None
+    LAYERS: Literal["as outputs"] | list[str] = list(STAGES)
+    CAVEAT: str | None = None
+    ERRORS: list[Annotated[str, _compiles]] = []
+    CHOICES: list[Choice] = []
+    FORCES: list[Literal["force_float", "force_int16"]] = []
 
 
 class BuildReport(Table):
     """What `build` returns. Tensors go by the tool's names."""
 
     compiled: str | None = None
-    artifacts: dict[str, str] = Field(default_factory=dict)
-    scales: dict[str, Any] = Field(default_factory=dict)
-    names: dict[str, str] = Field(default_factory=dict)
-    counters: dict[str, int | float] = Field(default_factory=dict)
+    artifacts: dict[str, str] = {}
+    scales: dict[str, Any] = {}
+    names: dict[str, str] = {}
+    counters: dict[str, int | float] = {}
     rtol: PositiveFloat | None = None
     approximate: bool = False
     cpu_nodes: list[str] | None = None
-    layer_counters: dict[str, dict[str, int | float]] = Field(default_factory=dict)
+    layer_counters: dict[str, dict[str, int | float]] = {}
 
 
 def limits(model: Model, backend: str) -> dict[str, AdapterSettings]:

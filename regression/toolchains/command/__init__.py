@@ -81,7 +81,7 @@ def _open(stage: str, model: Model) -> Iterator[Runner]:
         given = {**variables, "board": board.target}
         running.run_alone("`reset_command`", settings.reset_command or (), given, {}, _RESET_SECONDS)
 
-    sharing = settings.model_dump(include={"lease_timeout"}, exclude_none=True)
+    sharing = settings.to_dict(["lease_timeout"])
     with BoardPool(pool, None, sharing, open_board, reset if settings.reset_command else None) as leased:
         yield leased.run
 

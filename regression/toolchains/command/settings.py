@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
-
 from regression.core.result import STAGES
+from regression.core.validation import NonNegativeFloat, PositiveFloat, PositiveInt, not_empty
 from regression.model import Model
 from regression.toolchains.steps.folders import Folders
 from regression.toolchains.steps.settings import Arguments, BuildStep, Chip, Format
@@ -31,7 +30,7 @@ class CommandSettings(Folders):
     """The program and its arguments, each a Jinja2 template. It runs once for each sample."""
     template: str | None = None
     """A Jinja2 file, rendered into each sample's folder under its name less `.j2`."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = {}
     """Variables added to the environment, each a template."""
     timeout: PositiveFloat = 600
     """Seconds for each sample."""
@@ -46,7 +45,7 @@ class CommandSettings(Folders):
     """The toolchain's own scales, found likewise. By default they are another stage's."""
     toolchain: str | None = None
     """The toolchain's name in reports."""
-    versions: dict[str, str | Arguments] = Field(default_factory=dict)
+    versions: dict[str, str | Arguments] = {}
     """By name, a text or a command whose first line is the version."""
     chip: Chip | None = None
     """Whose rules the DRAM layouts follow. By default it is 720."""
@@ -70,13 +69,13 @@ class CommandSettings(Folders):
 
     emulated: bool | None = None
     """How reports label the stage. By default it is unknown."""
-    board: str | Annotated[list[str], Field(min_length=1)] | None = None
+    board: str | Annotated[list[str], not_empty] | None = None
     """The board to lease, or a pool of them. Real hardware leases `default` if none is named."""
     reset_command: Arguments | None = None
     """Run for up to 300 s after a sample hangs on a leased board."""
     lease_timeout: NonNegativeFloat | None = None
     """Seconds to wait for the board. By default it is 3600."""
-    counters: dict[str, Annotated[str, AfterValidator(_counter_pattern)]] = Field(default_factory=dict)
+    counters: dict[str, Annotated[str, _counter_pattern]] = {}
     """By name, a regular expression for the log: one group around the number, or two for layer and number."""
 
 

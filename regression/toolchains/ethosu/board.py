@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt
-
 from regression import frontends
 from regression.core.errors import SettingsError
 from regression.core.result import Array, Batch, Result, TensorSpec
+from regression.core.validation import Before, PositiveInt
 from regression.formats.layouts import TensorFormat
 from regression.model import Model
 from regression.model.contract import Board, Runner
@@ -41,7 +40,7 @@ class EthosuSettings(vela.VelaOptions):
     """Whose Python driver to use. By default it is the first that imports."""
     timeout: foreign.Seconds = 60
     """Seconds per sample, or `"none"`."""
-    pmu: Annotated[list[str | PositiveInt], BeforeValidator(_events)] = Field(default=[])
+    pmu: Annotated[list[str | PositiveInt], Before(_events)] = []
     """Events to count, by name or id: at most 4, or 8 on a U85."""
 
 
@@ -127,7 +126,7 @@ def _compiled(model: Model, settings: EthosuSettings, accelerator: str | None) -
             "The board does not say which NPU it has. Set `accelerator`, such as ethos-u65-256."
         )
     chosen = {"accelerator": settings.accelerator or accelerator}
-    return vela.compiled_file(model, settings.model_copy(update=chosen))
+    return vela.compiled_file(model, settings.changed(**chosen))
 
 
 def _require_same(label: str, identity: dict[str, Any], stated: str | None, what: str) -> None:

@@ -9,15 +9,13 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
-
-from pydantic import Field, PositiveInt, model_validator
+from typing import Annotated, Any, Literal, NamedTuple
 
 from regression import frontends
 from regression.core import files, process, versions
 from regression.core.errors import BuildError, ModelError, SettingsError, WrongKindError
 from regression.core.result import Batch, Result
-from regression.core.validation import Table
+from regression.core.validation import PositiveInt, Table, matching
 from regression.frontends.tflite.file import TfliteFile
 from regression.model import Model, contract
 from regression.model.contract import Backend, Runner, Toolchain
@@ -32,7 +30,7 @@ _BUNDLED_CONFIG = "Arm/vela.ini"
 
 
 class VelaSettings(Table):
-    accelerator: Annotated[str, Field(pattern=r"^ethos-u\d+-\d+$")] | None = None
+    accelerator: Annotated[str, matching(r"ethos-u\d+-\d+", "a name such as 'ethos-u55-128'")] | None = None
     """The NPU, such as `ethos-u65-256`. By default it is the platform's, the board's or else Vela's."""
     system_config: str | None = None
     """A section of the configuration file. Give it together with `memory_mode`."""
@@ -44,11 +42,10 @@ class VelaSettings(Table):
     """What Vela's scheduler aims for."""
     arena_cache_size: PositiveInt | None = None
     """Bytes of the arena's cache."""
-    vela_options: list[str] = Field(default=[])
+    vela_options: list[str] = []
     """Further arguments for Vela."""
 
-    @model_validator(mode="after")
-    def _names_a_whole_system(self) -> Self:
+    def check_together(self) -> None:
         if (self.config or self.system_config or self.memory_mode) and not (
             self.system_config and self.memory_mode
         ):
@@ -56,7 +53,6 @@ class VelaSettings(Table):
                 "Vela needs system_config and memory_mode together. They name the sections "
                 "[System_Config.NAME] and [Memory_Mode.NAME] of its configuration file"
             )
-        return self
 
 
 class VelaOptions(VelaSettings):
@@ -98,7 +94,7 @@ def stated_settings(model: Model, own: Mapping[str, Any] | None = None) -> dict[
             f"[chips.{model.platform}]: the file is compiled already, so nothing reads {min(unread)}. "
             "Remove that key."
         )
-    for key in stated.keys() & VelaOptions.model_fields.keys():
+    for key in stated.keys() & VelaOptions.defaults.keys():
         if stated[key] != options.get(key):
             raise SettingsError(
                 f"A backend sets {key} = {stated[key]!r}, and the platform {model.platform} does not. All "

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, Self
-
-from pydantic import Field, model_validator
+from typing import Any, Literal, NamedTuple
 
 from regression.core.validation import Table
 from regression.model import Model
@@ -21,12 +19,12 @@ _ADDED = ("sources", "includes", "libraries")
 class RuntimeSettings(Table):
     """Paths are templates, and count from the case file."""
 
-    sources: list[str] = Field(default=[])
+    sources: list[str] = []
     """C, C++17, assembly and object files. `*` and `**` are wildcards, and `!PATTERN` takes files out of
     those before it."""
-    includes: list[str] = Field(default=[])
+    includes: list[str] = []
     """Header folders."""
-    libraries: list[str] = Field(default=[])
+    libraries: list[str] = []
     """Static libraries, by path, or by name as for `-l`."""
     elf: str | None = None
     """A firmware that you have built yourself, in place of `sources`."""
@@ -37,11 +35,9 @@ class RuntimeSettings(Table):
     io: Literal["codes", "floats"] | None = None
     """What the runtime takes and gives, where that is not what the model file declares."""
 
-    @model_validator(mode="after")
-    def _one_way_to_build(self) -> Self:
+    def check_together(self) -> None:
         if (self.elf is None) == (not self.sources and not self.libraries):
             raise ValueError("give either the runtime's `sources`, or the `elf` that you have built")
-        return self
 
 
 class RuntimeTable(HardwareSettings, RuntimeSettings):
@@ -63,6 +59,6 @@ def target(device: Device, model: Model) -> RuntimeTarget:
         if isinstance(common, list) and isinstance(own, list) and own is not common:
             keys[key] = common + own
     # The board is left no `sources`, since its porting layer's files are among the runtime's.
-    runtime = {key: keys.pop(key) for key in RuntimeSettings.model_fields if key in keys}
+    runtime = {key: keys.pop(key) for key in RuntimeSettings.defaults if key in keys}
     chip = microcontroller(device, keys, model)
     return RuntimeTarget(chip, RuntimeSettings.parse(runtime, f"[backends.hardware] for {device.url}"))

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from regression.core import files
 from regression.core.errors import SettingsError
 from regression.core.result import Array, Batch, Result
-from regression.core.validation import Table
+from regression.core.validation import Before, NonNegativeInt, Table, sized
 from regression.formats.axes import rearranged
 from regression.formats.layouts import TensorFormat, ioinfo
 from regression.model import Model
@@ -30,7 +29,7 @@ from regression.targets.boards.sharing import BoardPool
 from regression.toolchains import foreign
 from regression.toolchains.kneron import driver as kneron
 
-_Files = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+_Files = Annotated[list[str], Before(lambda given: [given] if isinstance(given, str) else given)]
 
 
 class DongleSettings(Table):
@@ -38,7 +37,7 @@ class DongleSettings(Table):
     """The file to load, in place of the build's."""
     model_id: NonNegativeInt | None = None
     """Which model of a combined NEF to run. By default it is the toolchain's, or the only one."""
-    firmware: _Files = Field(default=[], max_length=2)
+    firmware: Annotated[_Files, sized(0, 2)] = []
     """`[scpu, ncpu]` for a dongle that boots over USB, or one file for a 730."""
     output_order: list[str] | None = None
     """The model's output names in the NEF's order."""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
-
 from regression.core import text
 from regression.core.errors import SettingsError
 from regression.core.result import STAGES
-from regression.core.validation import Table
+from regression.core.validation import NonNegativeInt, PositiveFloat, PositiveInt, Table, matching
 from regression.model import Model
 from regression.toolchains.adapter import sdk
 from regression.toolchains.steps.building import model_variables
@@ -24,15 +22,15 @@ class KneronOptions(Table):
 
     model_id: NonNegativeInt | None = None
     """The model's number in the NEF, which is 32768 unless it is given."""
-    version: Annotated[str, Field(pattern="^[0-9a-fA-F]{4}$")] = "0001"
+    version: Annotated[str, matching(r"[0-9a-fA-F]{4}", "four hexadecimal digits")] = "0001"
     """The model's version, as four hexadecimal digits."""
     input_fmt: str | dict[str, str] | None = None
     """The layout of a 730's inputs, such as `"4W4C8B"`, or one for each input by name."""
-    optimize: dict[str, Any] | Literal[False] = Field(default_factory=dict)
+    optimize: dict[str, Any] | Literal[False] = {}
     """Keyword arguments of `kneronnxopt.optimize`, or `false` to leave that step out."""
-    analysis: dict[str, Any] = Field(default_factory=dict)
+    analysis: dict[str, Any] = {}
     """Keyword arguments of `analysis`."""
-    compile: dict[str, Any] = Field(default_factory=dict)
+    compile: dict[str, Any] = {}
     """Keyword arguments of `compile`."""
     bie: str | None = None
     """A prebuilt BIE file, in place of the analysis."""
@@ -56,7 +54,7 @@ class KneronStageSettings(KneronOptions, Folders):
     """The toolchain's interpreter, or a list that starts it."""
     chip: Chip | None = None
     """520, 530, 630, 720 or 730."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = {}
     """Variables for the toolchain."""
     timeout: PositiveFloat = 3600
     """Seconds for a sample, and for the build unless `build_timeout` is given."""
@@ -91,7 +89,7 @@ def setup(model: Model) -> KneronSetup:
         command = [stated.python] if isinstance(stated.python, str) else stated.python
         python = sdk.with_input(text.render_command(command, variables, model.base))
         return KneronSetup(str(stated.chip), python, stated, limits)
-    if misplaced := sorted(tables.keys() - sdk.AdapterSettings.model_fields.keys()):
+    if misplaced := sorted(tables.keys() - sdk.AdapterSettings.defaults.keys()):
         raise SettingsError(
             f"[backends]: on the platform {model.platform}, `{misplaced[0]}` belongs to its [chips] table, "
             "as `base`, `python` or one of `options`."

@@ -41,9 +41,8 @@ def _prebuilt(model: Model, options: KneronOptions) -> dict[str, Path]:
 
 def _sdk(model: Model, *, float_only: bool = False) -> Sdk:
     chip, python, options, limits = setup(model)
-    passed = options.model_dump(
-        include={"model_id", "version", "input_fmt", "optimize", "analysis", "compile", "output_order"}
-    )
+    keys = ("model_id", "version", "input_fmt", "optimize", "analysis", "compile", "output_order")
+    passed = {key: getattr(options, key) for key in keys}
     if not float_only:
         passed |= {kind: str(path) for kind, path in _prebuilt(model, options).items()}
     passed |= {"float_only": float_only, "jobs": 1 if model.state else options.jobs}

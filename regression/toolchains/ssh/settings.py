@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, PositiveInt
-
 from regression.core import files
 from regression.core.errors import SettingsError
-from regression.core.validation import Table
+from regression.core.validation import PositiveInt, Table
 from regression.targets.boards.device import Device, settings_for
 from regression.targets.boards.remote import Host
 from regression.toolchains.foreign import Seconds
@@ -21,7 +19,7 @@ class SshSettings(Table):
     """The board's interpreter, which needs NumPy and the runtime."""
     ssh_config: str | None = None
     """A file of settings for `ssh`, in place of the user's own."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = {}
     """Variables for the board's Python."""
     timeout: Seconds = 600
     """Seconds for each sample, or `"none"`. The first includes copying and loading the model."""
@@ -29,7 +27,7 @@ class SshSettings(Table):
     """For a TFLite file, the path of a LiteRT delegate on the board."""
     provider: str | None = None
     """For an ONNX file, the execution provider of ONNX Runtime. By default it is the CPU's."""
-    runtime_options: dict[str, str | int | float] = Field(default_factory=dict)
+    runtime_options: dict[str, str | int | float] = {}
     """Options for that delegate or provider."""
     threads: PositiveInt | None = None
     """How many threads LiteRT or ONNX Runtime uses."""
@@ -42,9 +40,7 @@ class SshSettings(Table):
     @property
     def for_runtime(self) -> dict[str, Any]:
         """What is stated of the keys that only LiteRT and ONNX Runtime read."""
-        return self.model_dump(
-            include={"delegate", "provider", "runtime_options", "threads"}, exclude_defaults=True
-        )
+        return self.to_dict(("delegate", "provider", "runtime_options", "threads"))
 
     def host(self, device: Device, base: Path) -> Host:
         if "/" in device.target:

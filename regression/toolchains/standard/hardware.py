@@ -32,16 +32,14 @@ class HardwareSettings(FirmwareSettings, Sharing):
         for scheme in values.keys() & schemes.keys():
             table, own = boards.registered(scheme).settings, values[scheme]
             if table and isinstance(own, Mapping):
-                _refuse_unknown(
-                    own, [*table.model_fields, *cls.model_fields], f"[backends.hardware.{scheme}]"
-                )
+                _refuse_unknown(own, [*table.defaults, *cls.defaults], f"[backends.hardware.{scheme}]")
         common = {key: value for key, value in values.items() if key not in schemes}
-        if common.keys() - cls.model_fields.keys():  # Only then is every kind of board imported.
+        if common.keys() - cls.defaults.keys():  # Only then is every kind of board imported.
             tables = [board.settings for board in boards.every_kind().values()]
             if None not in tables:  # A board that declares no keys may take any.
-                known = [key for table in tables if table for key in table.model_fields]
-                _refuse_unknown(common, [*cls.model_fields, *known], where)
-        return cls.model_construct()
+                known = [key for table in tables if table for key in table.defaults]
+                _refuse_unknown(common, [*cls.defaults, *known], where)
+        return cls.unchecked({})
 
 
 def _refuse_unknown(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
@@ -76,7 +74,7 @@ def microcontroller(device: Device, keys: Mapping[str, Any], model: Model | None
 def _keys(device: Device, model: Model) -> dict[str, Any]:
     """A board expands its own keys when it needs them, so a flash command's variables may be unset."""
     return {
-        key: files.expand_all(value) if key in FirmwareSettings.model_fields else value
+        key: files.expand_all(value) if key in FirmwareSettings.defaults else value
         for key, value in settings_for(device, model.settings("hardware", expand=False)).items()
     }
 

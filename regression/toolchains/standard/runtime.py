@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, TypeVar
 
-from pydantic import Field
-
 from regression import frontends
 from regression.core import process
 from regression.core.errors import ModelError, SettingsError
 from regression.core.feeding import Feeder, stacked
 from regression.core.ir import Tensor
 from regression.core.result import Batch, Result, Tensors
-from regression.core.validation import Table
+from regression.core.validation import Table, within
 from regression.frontends import FilePort, FloatRuntime
 from regression.model import Model
 from regression.model.contract import Backend, Runner
@@ -27,7 +25,7 @@ _T = TypeVar("_T")
 
 
 class FloatRuntimeSettings(Table):
-    threads: Annotated[int, Field(ge=1, le=256)] = 1
+    threads: Annotated[int, within(1, 256)] = 1
     """How many threads the runtime uses."""
     provider: str | None = None
     """The execution provider of ONNX Runtime. By default it is the CPU's."""

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, PositiveFloat
-
 from regression.core.errors import SettingsError
-from regression.core.validation import Table
+from regression.core.validation import PositiveFloat, Table, not_empty
 from regression.formats.layouts import dram, files
 
 
@@ -25,9 +23,9 @@ def _chip(name: str | int) -> str:
         raise ValueError(str(error)) from None
 
 
-Arguments = Annotated[list[str], Field(min_length=1)]
-Format = Annotated[str, AfterValidator(_format)]
-Chip = Annotated[str | int, AfterValidator(_chip)]
+Arguments = Annotated[list[str], not_empty]
+Format = Annotated[str, _format]
+Chip = Annotated[str | int, _chip]
 
 
 class BuildStep(Table):
@@ -38,7 +36,7 @@ class BuildStep(Table):
     cached."""
     calibration_format: Format = "npy"
     """The file format of the calibration samples."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = {}
     """Variables to add to the environment."""
     timeout: PositiveFloat = 3600
     """Seconds that the step may take."""

@@ -44,8 +44,8 @@ def merged(tables: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     result = dict(tables)
     if "use" in changes and changes["use"] != tables.get("use"):
         result = {}
-    elif changes.keys() & Rule.model_fields.keys() and (changes.get("exact") or tables.get("exact")):
-        result = {key: value for key, value in tables.items() if key not in Rule.model_fields}
+    elif changes.keys() & Rule.defaults.keys() and (changes.get("exact") or tables.get("exact")):
+        result = {key: value for key, value in tables.items() if key not in Rule.defaults}
     for key, value in changes.items():
         is_nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
         result[key] = merged(result[key], value) if is_nested and key not in _SAMPLE_KEYS else value
@@ -179,7 +179,7 @@ class Case:
 
     def settings_on(self, platform: str) -> Settings:
         own = self.settings.platform.get(platform)
-        return self.settings.model_copy(update=own.replacements) if own else self.settings
+        return self.settings.changed(**own.replacements) if own else self.settings
 
     def limit_tables(self, platform: str, device: str | None) -> dict[tuple[str, ...], LimitTables]:
         """Those that hold on this platform and board, by the keys that lead to each. A later one wins."""

@@ -33,7 +33,7 @@ def _refuse_misnamed_tables(path: Path, document: dict[str, Any]) -> None:
     groups = {"": document} | {f"{name}.": each for name, each in document.items() if isinstance(each, dict)}
     for prefix, group in groups.items():
         for name, table in group.items():
-            ours = isinstance(table, dict) and table.keys() & Defaults.model_fields.keys()
+            ours = isinstance(table, dict) and table.keys() & Defaults.defaults.keys()
             alike = ours and difflib.get_close_matches(name.lower(), _TABLE_NAMES, cutoff=0.8)
             if alike and prefix + name != "tool.regression":
                 raise SettingsError(f"{path}: [{prefix}{name}] is never read. Rename it [tool.regression].")

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
-
-from pydantic import Field, field_validator, model_validator
+from typing import Annotated, Literal
 
 from regression import samples
 from regression.core.compare import Tolerance
 from regression.core.errors import SettingsError
 from regression.core.result import STAGES
-from regression.core.validation import Table
+from regression.core.validation import (
+    Before,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Table,
+    keys_from,
+    not_empty,
+    within,
+)
 from regression.formats.mlf.limits import Limits
 from regression.model import chips
-from regression.model.options import ModelOptions, known_keys
+from regression.model.options import ModelOptions
 
 Phase = Literal["load", "build", "run", "compare", "golden", "budget", "mlf"]
 Stage = Literal["float", "fixed", "csim", "hardware"]
-SampleLimit = Annotated[int, Field(ge=1)] | Literal["all"]
+SampleLimit = PositiveInt | Literal["all"]
 TaskName = Literal["classification", "detection", "segmentation", "embedding"]
 DECODERS = ("yolov5", "yolov8", "ssd")
 FUNCTION_KEYS = ("preprocess", "postprocess", "metrics")
@@ -25,6 +32,34 @@ IN_MEMORY = "<in memory>"
 BOUNDARIES = (*STAGES, "golden")
 # As marks, these would change how pytest runs the test.
 _RESERVED_TAGS = ("skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "timeout")
+
+
+def _by_url(given: object) -> object:
+    if not isinstance(given, dict):
+        raise ValueError("this key holds limits by board. Did you mean 'devices'?")
+    for url in given:
+        if "://" not in url and "${" not in url:
+            raise ValueError(
+                f'{url!r} is no URL. Write a table such as [device."qemu://mps2-an386".budgets.hardware]'
+            )
+    return given
+
+
+def _is_not_the_list(given: object) -> object:
+    if not isinstance(given, dict):
+        raise ValueError("this key holds limits by platform. Did you mean 'platforms'?")
+    return given
+
+
+def _once_each(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _serve_as_marks(tags: list[str]) -> list[str]:
+    for tag in tags:
+        if not tag[:1].isalpha() or not tag.replace("-", "_").isidentifier() or tag in _RESERVED_TAGS:
+            raise ValueError(f"{tag!r} cannot be a pytest mark. Use a word of your own, such as 'nightly'")
+    return tags
 
 
 class Download(Table):
@@ -35,7 +70,7 @@ class Download(Table):
 class ExpectedFailure(Table):
     """Each key that is left out matches everything."""
 
-    reason: Annotated[str, Field(min_length=1)]
+    reason: Annotated[str, not_empty]
     """Why the failure is expected."""
     platform: str | None = None
     """Covers only this platform."""
@@ -50,43 +85,21 @@ class ExpectedFailure(Table):
 class LimitTables(Table):
     """The tables that `[platform.NAME]` and `[device."URL"]` can override."""
 
-    samples: dict[str, SampleLimit] = Field(default_factory=dict)
+    samples: Annotated[dict[str, SampleLimit], keys_from(STAGES)] = {}
     """By stage, the most samples to run, or `"all"`. An emulated board runs a few seconds' worth, unless
     its accuracy is limited."""
-    tolerance: dict[str, Tolerance] = Field(default_factory=dict)
+    tolerance: Annotated[dict[str, Tolerance], keys_from(BOUNDARIES)] = {}
     """Limits on the differences, by boundary."""
-    budgets: dict[str, dict[str, float]] = Field(default_factory=dict)
+    budgets: Annotated[dict[str, dict[str, float]], keys_from(STAGES)] = {}
     """By stage, the most that each counter may be. A counter that the stage did not report fails."""
     mlf: Limits | None = None
     """Limits on the archive."""
 
-    @field_validator("samples", "budgets")
-    @classmethod
-    def _by_stage_name(cls, table: dict[str, object]) -> dict[str, object]:
-        return known_keys(table, STAGES)
-
-    @field_validator("tolerance")
-    @classmethod
-    def _by_boundary(cls, table: dict[str, Tolerance]) -> dict[str, Tolerance]:
-        return known_keys(table, BOUNDARIES)
-
 
 class PlatformLimits(LimitTables):
-    device: dict[str, LimitTables] = Field(default_factory=dict)
+    device: Annotated[dict[str, LimitTables], Before(_by_url)] = {}
     """By URL, a board's own `tolerance`, `budgets`, `samples` and `mlf` tables, which win over a platform's.
     A URL with no options also covers that board with any."""
-
-    @field_validator("device", mode="before")
-    @classmethod
-    def _by_url(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            raise ValueError("this key holds limits by board. Did you mean 'devices'?")
-        for url in given:
-            if "://" not in url and "${" not in url:
-                raise ValueError(
-                    f'{url!r} is no URL. Write a table such as [device."qemu://mps2-an386".budgets.hardware]'
-                )
-        return given
 
 
 class PlatformTable(PlatformLimits):
@@ -98,7 +111,7 @@ class PlatformTable(PlatformLimits):
 
     @property
     def replacements(self) -> dict[str, object]:
-        return self.model_dump(exclude=set(PlatformLimits.model_fields), exclude_none=True)
+        return self.to_dict(self.defaults.keys() - PlatformLimits.defaults.keys())
 
 
 class Defaults(ModelOptions, PlatformLimits, samples.Options):
@@ -126,22 +139,22 @@ class Defaults(ModelOptions, PlatformLimits, samples.Options):
     """Each sample's class, or for a task its boxes or mask."""
     labels_output: str | None = None
     """The output that labels or a task apply to, with no `postprocess`. By default it is the first."""
-    layer_samples: Annotated[int, Field(ge=0)] | Literal["all"] | None = None
+    layer_samples: NonNegativeInt | Literal["all"] | None = None
     """How many samples are compared at every layer, or `"all"`. With 0, a board sends only outputs."""
-    random_samples: Annotated[int, Field(ge=1, le=1_000_000)] = 16
+    random_samples: Annotated[int, within(1, 1_000_000)] = 16
     """How many samples to generate when there are no `inputs`, up to 1,000,000."""
-    edge_samples: Annotated[int, Field(ge=0, le=10_000)] = 0
+    edge_samples: Annotated[int, within(0, 10_000)] = 0
     """How many extreme samples the integer stages also run, up to 10,000."""
-    platforms: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["int8"])
+    platforms: Annotated[list[str], not_empty, _once_each] = ["int8"]
     """The toolchains and number formats to test."""
-    stages: Annotated[list[Stage], Field(min_length=1)] = Field(default_factory=lambda: list(STAGES))  # type: ignore[arg-type]
+    stages: Annotated[list[Stage], not_empty, _once_each] = ["float", "fixed", "csim", "hardware"]
     """The stages to run."""
-    devices: list[str] = Field(default=[])
+    devices: Annotated[list[str], _once_each] = []
     """The URLs of the boards, by default an emulated Cortex-M4. One that cannot run the model is left out
     with a warning."""
-    bisect_builds: Annotated[int, Field(ge=0)] = 12
+    bisect_builds: NonNegativeInt = 12
     """How many cut models diagnosis may build. 0 turns cutting off."""
-    bisect_seconds: Annotated[float, Field(gt=0)] = 600
+    bisect_seconds: PositiveFloat = 600
     """No further cut is built after this long."""
     golden: bool = True
     """Whether the case is held to a golden."""
@@ -151,44 +164,25 @@ class Defaults(ModelOptions, PlatformLimits, samples.Options):
     """A folder whose files replace the built-in templates of the same path."""
     backend_folder: str | None = None
     """Where paths in `backends`, `chips` and `kernels` start. By default it is the case's folder."""
-    tags: list[str] = Field(default=[])
+    tags: Annotated[list[str], _serve_as_marks] = []
     """pytest marks, to select with `-m`."""
-    timeout: Annotated[float, Field(gt=0)] | None = None
+    timeout: PositiveFloat | None = None
     """Seconds that each of the case's tests may take."""
-    xfail: list[ExpectedFailure] = Field(default=[])
+    xfail: list[ExpectedFailure] = []
     """Expected failures."""
-    platform: dict[str, PlatformTable] = Field(default_factory=dict)
+    platform: Annotated[dict[str, PlatformTable], Before(_is_not_the_list)] = {}
     """By platform, its own `tolerance`, `budgets`, `samples` and `mlf` tables, and its own
     `calibration_method`, `force_float` and `force_int16`."""
-
-    @field_validator("platform", mode="before")
-    @classmethod
-    def _is_not_the_list(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            raise ValueError("this key holds limits by platform. Did you mean 'platforms'?")
-        return given
-
-    @field_validator("platforms", "stages", "devices")
-    @classmethod
-    def _once_each(cls, names: list[str]) -> list[str]:
-        return list(dict.fromkeys(names))
-
-    @field_validator("tags")
-    @classmethod
-    def _serve_as_marks(cls, tags: list[str]) -> list[str]:
-        for tag in tags:
-            if not tag[:1].isalpha() or not tag.replace("-", "_").isidentifier() or tag in _RESERVED_TAGS:
-                raise ValueError(
-                    f"{tag!r} cannot be a pytest mark. Use a word of your own, such as 'nightly'"
-                )
-        return tags
 
 
 class Settings(Defaults):
     model: str | Download
 
-    @model_validator(mode="after")
-    def _task_keys_fit(self) -> Self:
+    def check_together(self) -> None:
+        self._check_task_keys()
+        self._check_platforms()
+
+    def _check_task_keys(self) -> None:
         decoders = ", ".join(map(repr, DECODERS))
         if self.task == "detection" and self.postprocess is None:
             raise ValueError(f'a detector needs `postprocess`: "FILE.py:FUNCTION", or one of {decoders}')
@@ -200,14 +194,11 @@ class Settings(Defaults):
             raise ValueError("nothing reads what `postprocess` returns. Give the case a `task` or `metrics`")
         if self.task == "embedding" and self.labels and not self.metrics:
             raise ValueError("an embedding has no measure against `labels`. Give `metrics`, or remove them")
-        return self
 
-    @model_validator(mode="after")
-    def _platforms_exist(self) -> Self:
+    def _check_platforms(self) -> None:
         for name in (*self.platforms, *self.platform, *(each.platform for each in self.xfail)):
             try:
                 if name is not None and name not in self.chips:
                     chips.resolve(name, self.chips)
             except SettingsError as error:
                 raise ValueError(str(error).replace("Unknown platform", "there is no platform")) from None
-        return self

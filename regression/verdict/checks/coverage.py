@@ -157,7 +157,7 @@ def _why_unjudged(case: ModelCase, ran: CaseRun, findings: Findings, boundary: s
     rules = [rule for table in tolerance for rule in (table, *table.outputs.values())]
     needs_reference = any(rule.limits() or rule.max_accuracy_drop is not None for rule in rules)
     changes = (
-        limits.stated().keys() - {"min", "max"} for table in tolerance for limits in table.metrics.values()
+        limits.to_dict().keys() - {"min", "max"} for table in tolerance for limits in table.metrics.values()
     )
     needs_reference |= any(changes)
     if boundary == "golden":

@@ -10,7 +10,7 @@ from regression.core.compare.tolerance import MetricLimits
 from regression.verdict.cases.settings import Phase
 from regression.verdict.findings import Findings, Margin, Reading
 
-DEFAULT_DROP = MetricLimits.model_construct(max_drop=0.02)
+DEFAULT_DROP = MetricLimits(max_drop=0.02)
 """For the main measure against labels."""
 
 
@@ -38,7 +38,7 @@ SLACK = 1e-9
 def margins(reading: Reading, limits: MetricLimits, *, is_default: bool = False) -> Iterator[Margin]:
     """A change needs `reading.before`. It fails only if its interval shows that it is no chance."""
     value = reading.value
-    for key, bound in limits.stated().items():
+    for key, bound in limits.to_dict().items():
         sign = 1 if key in ("min", "max_drop") else -1  # 1 where more is better
         if key in ("min", "max"):
             margin = sign * (value - bound)
@@ -61,7 +61,7 @@ def hold(findings: Findings, reading: Reading, limits: MetricLimits, phase: Phas
             findings.margins.append(margin)
             if not margin.passed:
                 findings.fail(reading.stage, phase, failure_text(margin))
-    return len(found) == len(limits.stated())
+    return len(found) == len(limits.to_dict())
 
 
 def is_beyond_chance(lost: int, had: int, classes: int) -> bool:

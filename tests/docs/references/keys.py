@@ -4,7 +4,7 @@ import inspect
 import json
 import typing
 
-from regression.core import registry
+from regression.core import registry, validation
 from regression.core.compare import Tolerance
 from regression.core.compare.tolerance import MetricLimits
 from regression.formats.mlf.limits import Limits
@@ -97,6 +97,8 @@ def _sections():
 
 def _choices(annotation):
     """The words that a key takes, if it takes nothing else."""
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _choices(typing.get_args(annotation)[0])
     members = [member for member in typing.get_args(annotation) if member is not type(None)]
     if typing.get_origin(annotation) is typing.Literal:
         return members
@@ -108,19 +110,19 @@ def _choices(annotation):
 def _keys(table):
     """Its own keys first, since those that it inherits are the more general."""
     declared = [name for owner in table.__mro__ for name in inspect.get_annotations(owner)]
-    return sorted(table.model_fields, key=declared.index)
+    return sorted(table.defaults, key=declared.index)
 
 
 def _item(table, name):
-    field = table.model_fields[name]
+    default = table.defaults[name]
     sentences = [docstrings.of_member(table, name)]
-    if choices := _choices(field.annotation):
+    if choices := _choices(table.annotations()[name]):
         sentences.append(f"One of {', '.join(f'`{choice}`' for choice in choices)}.")
-    if field.is_required():
+    if default is validation.REQUIRED:
         sentences.append("Required.")
-    elif (default := field.get_default(call_default_factory=True)) not in (None, "", [], {}, ()):
+    elif default not in (None, "", [], {}, ()):
         sentences.append(f"Default: `{json.dumps(default)}`.")
-    return f"- `{field.alias or name}`: {' '.join(sentences).strip()}".rstrip()
+    return f"- `{name}`: {' '.join(sentences).strip()}".rstrip()
 
 
 def text():
@@ -130,7 +132,7 @@ def text():
         for table in tables:
             # A table that extends one which is already listed shows only what it adds or changes.
             bases = [base for base in listed if issubclass(table, base)]
-            inherited = {_item(base, name) for base in bases for name in base.model_fields}
+            inherited = {_item(base, name) for base in bases for name in base.defaults}
             items += [item for name in _keys(table) if (item := _item(table, name)) not in inherited]
             listed.append(table)
         parts += [f"## {heading}", sentence, "\n".join(dict.fromkeys(items))]

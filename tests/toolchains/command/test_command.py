@@ -313,7 +313,7 @@ class TestBuildStep:
     ("keys", "message"),
     [
         ({"comand": []}, "Did you mean 'command'"),
-        ({"command": "sim in out"}, "command: Input should be a valid list"),
+        ({"command": "sim in out"}, "command: expected a list"),
         ({"command": ["no-such-simulator"]}, "cannot be started"),
         ({"command": ["sim", "{{ inptu }}"]}, "'inptu' is undefined"),
         ({"output_format": "txt"}, "Did you mean 'text'"),

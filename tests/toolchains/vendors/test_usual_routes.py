@@ -100,7 +100,7 @@ class TestRknn:
 
 @pytest.mark.toolchain("nncase")
 class TestNncase:
-    CAMERA = {  # noqa: RUF012
+    CAMERA = {
         "preprocess": True,
         "input_type": "uint8",
         "input_shape": [1, 12, 16, 3],

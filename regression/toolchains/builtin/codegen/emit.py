@@ -80,7 +80,7 @@ def write_archive(plans: Sequence[ModulePlan], path: Path, options: ArchiveOptio
     metadata = {"modules": described} if nested else described[plans[0].name]
     found[files.METADATA] = schema.dump_json({"version": chosen.version, **metadata})
     sidecar = schema.Sidecar(modules=[module.interface() for module in modules], user_sources=user_sources)
-    found[schema.SIDECAR] = schema.dump_json(sidecar.model_dump(exclude_defaults=True))
+    found[schema.SIDECAR] = schema.dump_json(sidecar.to_dict())
     files.save(found, Path(path), date)
 
 
