@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    path = sources.prepare(arguments.model.absolute()).path
+    path, program = sources.prepare(arguments.model.absolute())
     declared = frontends.describe(path)
     # As in a case with no samples, a dynamic first dimension is a batch of one.
     shapes = {
@@ -36,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     }
     shapes |= flags.shapes(arguments.shape)
     settled = frontends.describe(path, shapes)
-    print(f"{arguments.model}: {declared.format}, {_kind(declared)}")
+    file_format = "pt2 as exported to onnx" if program else declared.format
+    print(f"{arguments.model}: {file_format}, {_kind(declared)}")
     _section("External data", [[str(file)] for file in declared.files])
     _section("Inputs", list(map(_port, declared.inputs, settled.inputs)))
     _section("Outputs", list(map(_port, declared.outputs, settled.outputs)))

@@ -18,9 +18,8 @@ from regression.core.errors import SettingsError
 from regression.core.result import Result, Tensors
 from regression.formats.layouts import TensorFormat
 from regression.formats.layouts.files import suffix
-from regression.frontends import sources
+from regression.frontends import FilePort, sources
 from regression.model import Model, load
-from regression.samples.inputs import ModelPort
 from regression.targets import boards
 from regression.targets.boards.board import Board, FileRun
 from regression.toolchains import foreign
@@ -107,7 +106,7 @@ def _run_file(
     path, kind = arguments.model, arguments.model.suffix.lower()
     if _schemes(lambda board: kind in board.own_files):
         run_file = _offer(url, lambda board: board.own_files.get(kind), f"{path} runs")
-        return run_file(FileRun(path, url, host, table, functools.partial(_samples, arguments.inputs)))
+        return run_file(FileRun(path, url, host, table, functools.partial(_samples_in, arguments.inputs)))
     described = frontends.describe(sources.unpacked(path))
     if described.compiled:
         _offer(url, lambda board: "vela" in board.formats, f"{path} was compiled by Vela, so it runs")
@@ -124,7 +123,11 @@ def _run_file(
     return model.run("hardware", inputs), foreign.port_formats(model.description.outputs)
 
 
-def _samples(words: list[str], ports: Sequence[ModelPort]) -> Tensors:
+def _samples_in(words: list[str], formats: Sequence[TensorFormat]) -> Tensors:
+    return _samples(words, [FilePort(one.name, one.shape, one.dtype, one.quantization) for one in formats])
+
+
+def _samples(words: list[str], ports: Sequence[FilePort]) -> Tensors:
     names = [port.name for port in ports]
     named: dict[str, Any] = {}
     for word in words:
