@@ -92,10 +92,11 @@ def _npy(path: Path) -> Array:
 
 
 def _text(path: Path, kind: str | None) -> Array:
+    integers = (kind == "fx") if kind else None
     try:
-        return numbers.parse(numbers.words(path.read_bytes()), integers=kind == "fx" if kind else None)
+        return numbers.parse(numbers.words(path.read_bytes()), integers=integers)
     except ValueError as error:
-        advice = " Name a file of real values *_fl.txt." if kind == "fx" else ""
+        advice = " Name a file of real values *_fl.txt." if integers else ""
         raise DataError(f"{path} is not a list of numbers: {error}.{advice}") from None
 
 

@@ -136,7 +136,7 @@ def _graph(module: Module, graph: ExecutorGraph) -> Iterator[str]:
 def _code(module: Module) -> Iterator[str]:
     code, run = module.code, f"{module.prefix}_run"
     called = {call.function for call in module.graph.calls} if module.graph else set(module.arguments)
-    if module.own:
+    if module.own:  # Our entry function calls each kernel in a line of this form.
         called.update(re.findall(rf"if \(({re.escape(module.prefix)}_\w+)\(.*\)\) return -1;", code.text))
     for function in sorted(called - {NO_OPERATION}):
         if not code.defines(function):

@@ -110,9 +110,8 @@ class Builder:
             if op.attribute("block_size") or "int" not in values.dtype.name:
                 return None
             return Coded.of(values, scale, zero_point, op.attribute("axis", 1))
-        if op.type not in (*codes.RESHAPES, "Identity", "Transpose") or not (
-            source := self.coded(op.input_at(0))
-        ):
+        moves = (*codes.RESHAPES, "Identity", "Transpose")
+        if op.type not in moves or not (source := self.coded(op.input_at(0))):
             return None
         order = op.attribute("perm") if op.type == "Transpose" else range(source.steps.ndim)
         steps, scale = (

@@ -122,7 +122,6 @@ def named(nodes: Iterable[onnx.NodeProto]) -> list[Op]:
     ops, taken = [], set[str]()
     for node in nodes:
         first_output = next((name for name in node.output if name), node.op_type)
-        ops.append(
-            Op(fresh(node.name if node.name and node.name not in taken else first_output, taken), node)
-        )
+        wanted = node.name if node.name and node.name not in taken else first_output
+        ops.append(Op(fresh(wanted, taken), node))
     return ops

@@ -121,9 +121,8 @@ class _TfliteReader:
             return False
         else:
             try:
-                results = open_tflite(file.extract([operation.operator], [], operation.output_indices)).run(
-                    []
-                )
+                model = file.extract([operation.operator], [], operation.output_indices)
+                results = open_tflite(model).run([])
             except (ModelError, RuntimeError, ValueError) as error:
                 name = operation.output.name
                 raise ModelError(f"{file.path}: the constant {name!r} cannot be computed: {error}") from None

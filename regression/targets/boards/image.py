@@ -118,6 +118,8 @@ def describe(folder: Path, compiler: str | None = None) -> None:
             raise BuildError(
                 "The firmware does not hold the agent, or its `main` never calls `regression_agent`."
             )
+        # The id is among the constants, which may lie in another memory than the one that the board boots.
+        booted = [origin for origin, memory in memories.items() if 0 <= elf["e_entry"] - origin < len(memory)]
         facts = {
             "build_id": build_id.hex(),
             "compiler": compiler or _compilers(elf),
@@ -132,7 +134,7 @@ def describe(folder: Path, compiler: str | None = None) -> None:
                 for each in symbols
                 if each["st_info"]["type"] == "STT_FUNC"
             ],
-            "parts": _parts(loaded, written, origins[0], build_id),
+            "parts": _parts(loaded, written, (booted or origins)[0], build_id),
         }
     (folder / ELF).write_bytes((folder / ELF).read_bytes().replace(UNSTAMPED, build_id))
     if len(memories) == 1:  # The id vouches for all of them, so no file may carry it with only one.
@@ -143,7 +145,7 @@ def describe(folder: Path, compiler: str | None = None) -> None:
 def _parts(
     loaded: dict[int, Any], written: Sequence[Any], origin: int, build_id: bytes
 ) -> list[tuple[str, int, int, int]]:
-    """`loaded` has sections by load address. The id vouches for the header of its memory, at `origin`."""
+    """`loaded` has sections by load address. The header of the memory at `origin` is left out."""
     parts = []
     for address, section in sorted(loaded.items()):
         if any(0 <= address - each["sh_addr"] < each["sh_size"] for each in written):

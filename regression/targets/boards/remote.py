@@ -152,7 +152,8 @@ class Connection:
 @contextlib.contextmanager
 def connect(driver: ModuleType, url: str, host: Host | str | None, /, **options: Any) -> Iterator[Connection]:
     """`driver.DRIVER(**options)`, on the board's `Host`, on a machine named in text, or in a child here."""
-    far, label = host if isinstance(host, Host) else None, url
+    far = host if isinstance(host, Host) else None
+    label = url
     if host and isinstance(host, str):
         far = Host.parse(host)
         label = f"{url} on {far.destination}"

@@ -56,13 +56,15 @@ def _remedies(link: Link) -> list[_Remedy]:
 
 def _holding(chip: Microcontroller[Any], link: Link, image: Image) -> AgentSession:
     """A board that keeps its image between runs is loaded only if it lacks some of this one."""
-    keeps_image = not (link.can_load and (chip.device.emulator or link.always_loads))
+    starts_by_loading = link.can_load and (chip.device.emulator or link.always_loads)
+    keeps_image = not starts_by_loading
 
     def staleness(session: AgentSession, held: bytes) -> str | None:
         if held != image.build_id:
             return f"build {held.hex()}, not {image.build_id.hex()}"
-        part = session.differing_part() if keeps_image else None
-        return part and f"its section {part} is not that of build {held.hex()}"
+        if keeps_image and (part := session.differing_part()):
+            return f"its section {part} is not that of build {held.hex()}"
+        return None
 
     if keeps_image:
         channel, held = _first_answer(chip, link, image, [None, *_remedies(link)])

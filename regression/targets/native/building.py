@@ -228,10 +228,14 @@ class Templates:
         if theirs:  # A compiler takes a header from beside its source first, whatever the search path.
             self.root = cache.entry("templates", cache.digest(_ours(), theirs), overlay)
         # Their own folders follow, for a path in an override that leads out of them.
-        self.folders = [*(self.root / name for name in folders), *map(Path.absolute, theirs.values())]
+        roots = [self.root, overrides.absolute()] if overrides else [self.root]
+        self.folders = [root / name for root in roots for name in folders if (root / name).is_dir()]
         self.includes = include_flags([*self.folders, self.root / "program"])
 
     def unit(self, name: str, *flags: str) -> CompileUnit:
+        if self.overrides and (original := self.overrides / name).is_file():
+            # Its copy is compiled, and the paths in it count from the original.
+            flags = (f"-iquote{original.parent.absolute()}", *flags)
         return CompileUnit(self.root / name, (*self.includes, *flags))
 
     def library(self, name: str, *flags: str) -> CompileUnit:

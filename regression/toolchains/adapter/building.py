@@ -96,6 +96,7 @@ def offers(model: Model, sdk: Sdk) -> Build:
     ours = model.description.quantized and "fixed" not in about.functions
     calibrates = _calibrates(model, sdk, about)
     choices = [choice for choice in about.CHOICES if not choice.targets or sdk.target in choice.targets]
+    settings_to_try = [choice.to_dict(("calibration_method", "options")) for choice in choices]
     hidden = () if about.LAYERS == "as outputs" else set(about.functions) - set(about.LAYERS)
     compiled = found.artifacts.get("compiled")
     size = {"compiled_bytes": compiled.stat().st_size} if compiled and compiled.is_file() else {}
@@ -112,9 +113,7 @@ def offers(model: Model, sdk: Sdk) -> Build:
         approximate=made.approximate,
         cpu_nodes=made.cpu_nodes,
         calibrated=calibrates,
-        choices=[choice.to_dict(("calibration_method", "options")) for choice in choices]
-        if calibrates
-        else (),
+        choices=settings_to_try if calibrates else (),
         forces=about.FORCES if calibrates else (),
         ignores_calibration_method=not found.read_calibration_method,
     )

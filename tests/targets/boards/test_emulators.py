@@ -259,6 +259,18 @@ def test_a_firmware_template_can_be_overridden(chain, tmp_path):
         infer(chain, UNICORN, samples(1), templates=tmp_path)
 
 
+def test_an_override_may_include_a_file_outside_the_templates(chain, tmp_path):
+    name = "firmware/ports/unicorn.c"
+    port = tmp_path / "templates" / name
+    port.parent.mkdir(parents=True)
+    port.write_text(f'#include "../../../board.h"\n{templating.find(name).read_text()}')
+    (tmp_path / "board.h").touch()
+    infer(chain, UNICORN, samples(1), templates=tmp_path / "templates")
+    (tmp_path / "board.h").write_text("#error read again")
+    with pytest.raises(BuildError, match="read again"):
+        infer(chain, UNICORN, samples(1), templates=tmp_path / "templates")
+
+
 def test_a_module_may_have_more_tensors_than_the_agent_takes(tmp_path):
     sizes = range(1, 41)
     inputs, outputs = ([Buffer(f"{side}{n}", (n,), np.dtype("uint8")) for n in sizes] for side in "xy")

@@ -155,6 +155,27 @@ def test_a_flash_command_that_skips_a_memory_is_caught_until_it_is_mended(bench,
     assert bench.events == ["flashed", "flashed"]
 
 
+# As NXP's tools do, it writes a checksum into a reserved vector.
+SIGNING = """
+import subprocess, sys
+*flash, elf = sys.argv[1:]
+content = bytearray(open(elf, "rb").read())
+content[content.index((0x20001000).to_bytes(4, "little"), 0x1000) + 0x1C] ^= 0xFF
+open("signed.elf", "wb").write(content)
+subprocess.run([*flash, "signed.elf"], check=True)
+"""
+
+
+@pytest.mark.parametrize("bench", [QEMU], indirect=True)
+def test_a_tool_may_edit_the_vectors_when_the_constants_are_in_another_memory(bench, chain, tmp_path):
+    port = PortingLayer("cortex-m4", Memory(0, 1 << 20, 0x2000_0000, 1 << 16, 4096))
+    script = linking.linker_script(port, Templates((), None), heap=False).read_text()
+    script = script.replace("MEMORY {", "MEMORY { EXTERNAL (r) : ORIGIN = 0x21000000, LENGTH = 1M")
+    (tmp_path / "link.ld").write_text(script.replace(".srodata.*) } > FLASH", ".srodata.*) } > EXTERNAL"))
+    flash = [sys.executable, "-c", SIGNING, *bench.settings["flash_command"]]
+    assert_right(bench.infer(chain, samples(), base=tmp_path, linker_script="link.ld", flash_command=flash))
+
+
 @pytest.mark.slow
 def test_a_firmware_that_does_not_start_costs_only_its_case(bench, chain, tmp_path):
     stuck = '__attribute__((constructor)) static void stay(void) { for (;;) __asm__ volatile(""); }'
