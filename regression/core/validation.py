@@ -103,10 +103,11 @@ class Table:
     ignores_unknown_keys: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        owners = [owner for owner in reversed(cls.__mro__) if owner is not Table]
-        cls.defaults = {
-            key: vars(owner).get(key, REQUIRED) for owner in owners for key in inspect.get_annotations(owner)
-        }
+        cls.defaults = {}
+        for owner in reversed(cls.__mro__):
+            if owner is not Table:
+                cls.defaults |= dict.fromkeys(inspect.get_annotations(owner), REQUIRED)
+                cls.defaults |= {key: value for key, value in vars(owner).items() if key in cls.defaults}
 
     def __init__(self, **values: Any) -> None:
         vars(self).update(vars(self.parse(values, type(self).__name__)))
@@ -175,6 +176,10 @@ def as_toml_values(value: Any) -> Any:
         return [as_toml_values(each) for each in value]
     if isinstance(value, os.PathLike):
         return str(Path(value).absolute())
+    return _without_numpy(value)
+
+
+def _without_numpy(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
@@ -184,6 +189,7 @@ class MisfitError(Exception):
 
 def _checked(value: Any, annotation: Any, path: str) -> Any:
     """The value as the annotation wants it. `path` is its dotted key."""
+    value = _without_numpy(value)
     try:
         if typing.get_origin(annotation) is Annotated:
             return _annotated(value, annotation, path)
@@ -224,7 +230,7 @@ def _of_type(value: Any, annotation: Any, path: str) -> Any:
             for key, item in value.items()
         }
     if annotation is float:
-        if not abs(value) < 1e308:  # This holds for no NaN, and for no integer that is too large for a float.
+        if not abs(value) < 1e308:  # This also refuses a NaN, and an integer that is too large for a float.
             raise ValueError("expected a finite number")
         return float(value)
     return _table(value, annotation, path) if _is_table(annotation) and isinstance(value, dict) else value

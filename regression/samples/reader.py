@@ -184,10 +184,8 @@ class Reader:
         recording: recordings.Recording | None,
         target: Target | None,
     ) -> dict[str, Piece]:
-        wanted, where = (
-            [target.name] if target else self._inputs.required,
-            f"What `preprocess` made of {path}",
-        )
+        wanted = [target.name] if target else self._inputs.required
+        where = f"What `preprocess` made of {path}"
         made = preprocess.apply(
             path, recording, self._options, {name: self._inputs.targets[name] for name in wanted}
         )

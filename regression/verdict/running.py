@@ -245,7 +245,7 @@ class _StageRunner:
         is_recording = trial.origin.recording or trial.samples is not None  # It costs nothing.
         if stated is None and not is_recording:
             count = min(count, spread.affordable(case, trial))
-        if is_recording or case.model.streaming:
+        if is_recording or self._is_reference_of_a_recording() or case.model.streaming:
             samples: Sequence[int] = range(count)
         else:
             # Layers are compared on the first samples, which by default are at most half.
@@ -264,6 +264,13 @@ class _StageRunner:
             batches = [batch for part in parts for batch in split(part, self._batch_size())]
         found = self._in_batches(samples, batches, dumping=False)
         return found if stated or found.summary.emulated else None
+
+    def _is_reference_of_a_recording(self) -> bool:
+        """A recording has only the first samples, so a spread would leave most of them uncompared."""
+        if self._stage != "csim" or "hardware" not in self._case.settings.stages:
+            return False
+        backend = contract.backend(self._case.model.backend("hardware"))
+        return bool(backend and backend.recording)
 
     def outputs(self, samples: Sequence[int], dumping: int = 0) -> StageRun:
         """The first `dumping` samples are a batch of their own, whose run gives their layers too."""

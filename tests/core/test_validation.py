@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+import numpy as np
 import pydantic
 import pytest
 
@@ -61,6 +62,17 @@ def test_a_board_adds_keys_of_its_own_and_shares_no_default():
     first.flags.append("-O0")
     assert (first.timeout, first.flash_size, first.port) == (math.inf, 1024, 1)
     assert (second.flags, second.port) == ([], 2)
+
+
+def test_a_board_changes_a_default_without_repeating_its_type():
+    class SlowKitSettings(FirmwareSettings):
+        timeout = 900
+
+    assert (SlowKitSettings().timeout, SlowKitSettings(timeout=5).timeout) == (900, 5)
+
+
+def test_a_rule_takes_numpy_scalars():
+    assert Rule(atol=np.float32(0.5), max_steps=np.int64(2)) == Rule(atol=0.5, max_steps=2)
 
 
 def test_a_rule_is_a_value():

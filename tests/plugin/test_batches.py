@@ -106,6 +106,24 @@ def test_a_recording_is_read_in_batches_and_all_its_layers_are_compared(project,
     assert f"tensor 'wide': on the first {recorded} samples" in project.failures()
 
 
+def test_csim_runs_the_samples_that_a_recording_of_hardware_has(project):
+    folder = project.case(stages=STAGES)
+    path = folder / "device.npz"
+    assert main(["dump", "save", str(folder), "--samples=4", "--dump-level=0", f"--out={path}"]) == 0
+    text = 'samples.csim = 4\nbackends.hardware = { use = "dump", path = "device.npz" }'
+    project.case(text=text, stages=["float", "csim", "hardware"])
+    project.hooks("""
+        from regression.core.errors import NotApplicableError
+
+        def pytest_regression_infer(stage):
+            if stage == "fixed":
+                raise NotApplicableError("this toolchain has only a simulator")
+    """)
+    project.run().assert_outcomes(passed=1)
+    assert project.entry()["stages"]["hardware"]["samples"] == 4
+    assert "were compared" not in str(project.entry()["warnings"])
+
+
 @pytest.mark.parametrize("hook", ["", "def pytest_regression_infer(stage): return None"])
 @pytest.mark.parametrize("text", ["", "layer_samples = 2"])
 def test_fixed_runs_each_sample_once_with_or_without_a_hook(project, monkeypatch, hook, text):

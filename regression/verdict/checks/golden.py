@@ -166,9 +166,8 @@ class GoldenCheck:
             if not limits.hold(findings, reading, tolerance.metrics[name], "golden"):
                 unjudged.append((f"The limit on the change in {name}", name))
         if "accuracy" in now:
-            if (
-                stage != "float"
-            ):  # `[tolerance.float]` is also that stage's own table, which has been checked.
+            # `[tolerance.float]` is also that stage's own table, whose least accuracy has been checked.
+            if stage != "float":
                 texts += accuracy.too_low(case, findings, stage, now["accuracy"], run.count, tolerance)
             if "accuracy" in then:
                 sides = then["accuracy"], now["accuracy"]

@@ -164,12 +164,14 @@ class Measurer:
 
     def _check_losses(self, run: StageRun, agreement: TaskAgreement, tolerance: Tolerance) -> None:
         """A measure of the whole set hardly moves when a small class or a few samples are lost."""
-        task, least, stated = self._task, limits.LEAST_OF_A_CLASS, tolerance.metrics.get("agreement")
+        task, has_task = self._task, self._case.settings.task is not None
+        limits_accuracy = tolerance.needs_labels or "accuracy" in tolerance.metrics
+        # With no task there is no `agreement` to limit, so a limit on accuracy is what accepts a loss.
+        if task is None or (limits_accuracy and not has_task):
+            return
+        least, stated = limits.LEAST_OF_A_CLASS, tolerance.metrics.get("agreement")
         if stated and stated.min is not None:
             least = min(least, stated.min)
-        has_task = self._case.settings.task is not None
-        if task is None or (not has_task and (tolerance.needs_labels or "accuracy" in tolerance.metrics)):
-            return
         sure = [
             f"sample {sample} ({agreement.changes[sample].text})"
             for sample, kept in agreement.by_sample.items()

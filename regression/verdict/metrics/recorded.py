@@ -32,10 +32,8 @@ def check_names(case: ModelCase, ran: CaseRun, findings: Findings) -> None:
 
 
 def _not_measured(case: ModelCase, findings: Findings, stage: str, boundary: str, name: str) -> None:
-    known, text = (
-        findings.metrics.get(stage, {}),
-        f"{boundary} has a limit on {name!r}, which nothing measured.",
-    )
+    known = findings.metrics.get(stage, {})
+    text = f"{boundary} has a limit on {name!r}, which nothing measured."
     if name == "agreement" and case.settings.task:
         findings.warn(f"{text} It needs the float stage.", unchecked=True, stage=stage)
     elif difflib.get_close_matches(name.lower(), known, cutoff=0.85) or name in BUILT_IN_MEASURES:
@@ -76,7 +74,8 @@ def _hold_to_golden(case: ModelCase, findings: Findings, reading: Reading, state
         options.new_only or all(margin.passed for margin in limits.margins(reading, stated))
     )
     if options.update and not is_kept:
-        why = f"{key}: {'new' if reading.before is None else f'{reading.before:.4g}'} -> {reading.value:.4g}"
+        before = "new" if reading.before is None else f"{reading.before:.4g}"
+        why = f"{key}: {before} -> {reading.value:.4g}"
         why = f"{findings.refresh.why}; {why}" if findings.refresh else why
         golden.figures[key], reading = reading.value, reading._replace(before=reading.value)
         if golden.recorded and not options.dry_run:

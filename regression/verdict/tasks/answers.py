@@ -123,7 +123,7 @@ class AnswerReader:
                     )
                     for sample in samples
                 )
-        except DataError:
+        except (DataError, ValueError):  # The second is for an answer of the wrong form, which `read` names.
             return True
 
     def _postprocessed(

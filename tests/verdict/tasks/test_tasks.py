@@ -119,6 +119,15 @@ def test_an_output_that_postprocess_ignores_keeps_its_default_snr(project, spoil
     assert ("output 'z': SNR is" in project.failures()) == bool(status)
 
 
+def test_an_answer_of_the_wrong_form_is_named_when_the_model_has_several_outputs(project):
+    nodes = [helper.make_node("Relu", ["x"], ["y"]), helper.make_node("Add", ["x", "x"], ["z"])]
+    model = assemble(nodes, {"x": [1, 4]}, {"y": [1, 4], "z": [1, 4]})
+    project.case(text='task = "embedding"\npostprocess = "own.py"', model=model, stages=TWO)
+    project.write("cases/net/own.py", "def postprocess(outputs):\n    return dict(outputs)")
+    assert project.run().ret == 1
+    assert "What `postprocess` returned for sample 0 of float does not fit the task" in project.failures()
+
+
 def test_a_stated_limit_that_chance_may_have_broken_fails_a_strict_run(project):
     text = 'labels = "labels.npy"\ntask = "classification"\ntolerance.fixed.metrics.accuracy.max_drop = 0.01'
     classifier(project, 30, 1, text)
