@@ -91,6 +91,8 @@ def _measures(checked: Checked) -> Iterator[Limit]:
         name, value, before = reading.name, reading.value, reading.before
         if reading.stage != "fixed" and reading.reference != "float":
             continue
+        if reading.stage == "hardware" and reading.samples < checked.case.count:
+            continue  # A limit would make an emulator run all samples, and these few do not predict that.
         comment = f"measured {value:.3f} on {reading.samples} samples"
         keys: list[tuple[str, ...]] = [("metrics", name, "min"), ("metrics", name, "max_drop")]
         margin = _MEASURE_MARGIN

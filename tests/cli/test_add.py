@@ -126,6 +126,23 @@ def test_a_sound_model_gets_edge_samples_and_no_warning(project, capsys):
     assert "warning" not in capsys.readouterr().out.lower()
 
 
+def test_no_accuracy_limit_comes_from_the_few_samples_of_an_emulator(project):
+    projects.Project(project).hooks("""
+        from regression.core.errors import NotApplicableError
+
+        def pytest_regression_infer(stage, model, inputs, dump_level):
+            if stage == "fixed":
+                raise NotApplicableError("this toolchain has only an emulator")
+            if stage == "hardware":
+                return regression.Result(fixed=model.execute(inputs, dump_level), emulated=True)
+    """)
+    labels = np.load("my modèles/mlp/labels.npy")
+    labels[101::2] = labels[0]
+    np.save("harder.npy", labels)
+    assert add("mlp", "--labels", "harder.npy", "--stages", "float,hardware") == 0
+    assert "min_accuracy" not in settings("mlp")["tolerance"]["fixed"]
+
+
 def test_samples_and_labels_that_test_little_get_a_warning(project, capsys):
     folder = Path("my modèles/mlp")
     np.save("shuffled.npy", np.random.default_rng(0).permutation(np.load(folder / "labels.npy")))
