@@ -164,10 +164,7 @@ class Measurer:
 
     def _check_losses(self, run: StageRun, agreement: TaskAgreement, tolerance: Tolerance) -> None:
         """A measure of the whole set hardly moves when a small class or a few samples are lost."""
-        task, has_task = self._task, self._case.settings.task is not None
-        limits_accuracy = tolerance.needs_labels or "accuracy" in tolerance.metrics
-        # With no task there is no `agreement` to limit, so a limit on accuracy is what accepts a loss.
-        if task is None or (limits_accuracy and not has_task):
+        if (task := self._task) is None:
             return
         least, stated = limits.LEAST_OF_A_CLASS, tolerance.metrics.get("agreement")
         if stated and stated.min is not None:
@@ -187,8 +184,10 @@ class Measurer:
                 doubtful.append(text)
         start = f"{run.stage} against float: it loses"
         if sure:
-            key = "metrics.agreement.min = 0" if has_task else "a limit on accuracy"
-            self._fail(run, f"{start} {phrases.first(sure, 4)}. To accept that, state {key}.", "float")
+            keys = "metrics.agreement.min = 0"
+            if self._case.settings.task is None:
+                keys = f'task = "classification" and {keys}'
+            self._fail(run, f"{start} {phrases.first(sure, 4)}. To accept that, state {keys}.", "float")
         elif doubtful:
             self._findings.warn(f"{start} {phrases.first(doubtful, 4)}, too few to tell. Give more samples.")
 

@@ -86,6 +86,7 @@ def test_a_rare_yes_that_is_never_given_fails_though_most_decisions_agree(projec
         ('task = "classification"\ntolerance.fixed.metrics.agreement.min = 0.95', 5, 1),
         ('task = "classification"\ntolerance.fixed.metrics.agreement.min = 0', 5, 0),
         ('labels = "labels.npy"', 5, 1),
+        ('labels = "labels.npy"\ntolerance.fixed.min_accuracy = 0.95', 5, 1),
     ],
 )
 def test_a_small_class_that_is_lost_fails_by_name(project, text, size, status):
