@@ -128,6 +128,19 @@ def test_one_lost_score_in_a_few_samples_fails(project):
     assert "'join' joins 'scores'" in project.failures()
 
 
+@pytest.mark.parametrize(("gain", "status"), [(1, 0), (0.01, 1)])
+def test_of_many_logits_on_like_samples_only_one_on_a_smaller_scale_fails(project, gain, status):
+    weights, offsets = np.full((4, 100), 0.02, "f4"), np.linspace(-20, 20, 100, dtype="f4")
+    weights[:, 50] *= gain
+    offsets[50] = 0
+    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["y"])]
+    model = assemble(nodes, {"x": [1, 4]}, {"y": [1, 100]}, {"w": weights, "b": offsets})
+    folder = project.case(model=model, stages=TWO)
+    np.savez(folder / "inputs.npz", x=np.random.default_rng(0).normal(size=(16, 1, 4)).astype("f4"))
+    assert project.run().ret == status
+    assert ("wipes out 1 of the 100" in project.failures()) == bool(status)
+
+
 def test_add_refuses_a_lost_slice(project, capsys):
     folder = project.case("source", model=head(300))
     files = [str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz")]

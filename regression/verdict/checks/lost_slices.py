@@ -29,6 +29,8 @@ _LEAST_VALUES = 8
 _NEGLIGIBLE = 1e-7
 # Ratios between the peaks of joined tensors. At the second, the quiet one has about two 8-bit steps.
 _QUIET, _DROWNED = 8, 64
+# Chance explains a lost slice only among this many, and only while under this share of them is lost.
+_MANY_SLICES, _FEW = 8, 0.25
 
 
 class _Join(NamedTuple):
@@ -89,8 +91,21 @@ def _lost(expected: Array, actual: Array, among: Array) -> Iterator[tuple[int, A
     for axis in range(1, expected.ndim):
         counts = _by_slice(present, axis)
         lost = (_by_slice(signal, axis) < _by_slice(noise, axis) * 10 ** (_LOST_SNR_DB / 10)) & (counts > 0)
+        lost &= ~_near_zero_by_chance(expected, axis, lost)
         if counts[lost].sum() >= min(_LEAST_VALUES, expected.size // expected.shape[axis]):
             yield axis, lost, _largest_group(lost, counts) >= _LEAST_VALUES
+
+
+def _near_zero_by_chance(expected: Array, axis: int, lost: Array) -> Array:
+    """Where the samples are alike, as noise is to a classifier, a few of many logits stay near zero.
+
+    Those vary as much as the others do. A slice on a smaller scale varies far less.
+    """
+    if len(lost) < _MANY_SLICES or not 0 < lost.mean() < _FEW:
+        return np.zeros_like(lost)
+    spread = expected.std(tuple(other for other in range(expected.ndim) if other != axis))
+    usual = np.median(spread[~lost])
+    return np.asarray((usual > 0) & (spread * _QUIET > usual))
 
 
 def _silent(expected: Array, actual: Array, among: Array) -> Iterator[tuple[int, Array, bool]]:
