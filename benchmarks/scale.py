@@ -14,9 +14,10 @@ SMALL = Path(__file__).parent.parent / "fixtures" / "digits_cnn"
 
 
 def _small_cases(bench: Bench, count: int) -> Path:
+    """The emulator gets two samples, so that the time is the framework's."""
     text = (
         f"model = '{(SMALL / 'model.onnx').as_posix()}'\ninputs = "
-        f"'{(SMALL / 'inputs.npz').as_posix()}'\ngolden = false\n"
+        f"'{(SMALL / 'inputs.npz').as_posix()}'\ngolden = false\nsamples.hardware = 2\n"
     )
     return bench.project(f"small{count}", {f"c{index}": text for index in range(count)})
 
